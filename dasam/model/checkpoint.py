@@ -10,12 +10,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from dasam.model.config import ModelConfig
+from dasam.model.matching import ColourMatch
 from dasam.model.network import DASAM
 from dasam_rt.bundle import DEFAULT_BUNDLE, PACKED_WEIGHTS
 from dasam_rt.errors import ModelError, first_line
 from dasam_rt.files import atomic
 
-FORMAT = 1
+FORMAT = 2
+ADDED_IN_2 = "decoder.detail.match."  # as made, it changes nothing: format 1 gives the results that it gave
 BEST = "best.safetensors"
 
 
@@ -61,9 +63,20 @@ def read_config(model: str | Path) -> ModelConfig:
         raise ModelError(f"{path} does not describe a DASAM model ({first_line(error)}).") from error
 
 
+def made_anew(network: DASAM, part: str) -> dict[str, torch.Tensor]:
+    """The starting values of one part: the same every time, so that a checkpoint keeps one identity."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        fresh = ColourMatch().state_dict(prefix=part)
+    return fresh if network.decoder.detail else {}
+
+
 def load_checkpoint(model: str | Path) -> DASAM:
     network, path = DASAM(read_config(model)), find_checkpoint(model)
-    tensors = {name: value for name, value in read_tensors(path)[0].items() if not name.startswith("optimizer/")}
+    stored, header = read_tensors(path)
+    tensors = {name: value for name, value in stored.items() if not name.startswith("optimizer/")}
+    if header["format"] == 1:
+        tensors |= made_anew(network, ADDED_IN_2)
     try:
         network.load_state_dict(tensors)
     except RuntimeError as error:

@@ -60,7 +60,7 @@ class ModelConfig:
     def tiling(self) -> Tiling:
         if self.vit:
             return Tiling(sizes=(self.vit.tile,), overlap=self.vit.tile // 16)
-        return Tiling(sizes=(256, 384, 576), overlap=48)
+        return Tiling(sizes=(256, 384, 512, 576), overlap=48)
 
 
 MODELS = {

@@ -4,12 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dasam.model.layout import Normalise, enlarge
-
-
-def convolution(width_in: int, width_out: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    layer = nn.Conv2d(width_in, width_out, kernel, stride, padding=(kernel - 1) // 2, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(width_out), nn.ReLU())
+from dasam.model.layout import Normalise, convolution, enlarge
+from dasam.model.matching import ColourMatch
 
 
 class DetailHead(nn.Module):
@@ -23,11 +19,13 @@ class DetailHead(nn.Module):
         self.mix2 = convolution(32, 16, 1)
         self.correct = nn.Conv2d(16, 4, 3, padding=1)
         nn.init.zeros_(self.correct.weight)
+        self.match = ColourMatch()
 
     def forward(self, pixels: Tensor, features: Tensor, logits: Tensor) -> Tensor:
         """Enlarges SAM's `logits` from stride 8, and corrects them from the pixels and SAM's `features`."""
-        at2 = self.down2(self.normalise(pixels))
+        image = self.normalise(pixels)
+        at2 = self.down2(image)
         context = self.context(torch.cat([features, logits], dim=1).contiguous(memory_format=torch.channels_last))
         at4 = self.mix4(torch.cat([self.down4(at2), enlarge(context, 2)], dim=1))
         at2 = self.mix2(torch.cat([at2, enlarge(at4, 2)], dim=1))
-        return enlarge(logits, 8) + F.pixel_shuffle(self.correct(at2), 2)
+        return self.match(image, at2, enlarge(logits, 8) + F.pixel_shuffle(self.correct(at2), 2))

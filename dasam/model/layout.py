@@ -24,6 +24,11 @@ class Normalise(nn.Module):
         return (image - self.mean) * self.gain
 
 
+def convolution(width_in: int, width_out: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    layer = nn.Conv2d(width_in, width_out, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(width_out), nn.ReLU())
+
+
 def enlarge(x: Tensor, factor: int) -> Tensor:
     return F.interpolate(x, scale_factor=factor, mode="bilinear") if factor > 1 else x
 
