@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import load_checkpoint
@@ -16,11 +16,17 @@ from dasam_rt import Segmenter
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 
 
-def confident_labels(segmenter: Segmenter, rgb: np.ndarray) -> np.ndarray | None:
-    """Unlabelled wherever two views leave doubt, and None if the model finds no clear shore."""
+def beach_labels(rgb: np.ndarray) -> np.ndarray:
+    """By colour, since the model takes surf for land: the sea is greener than it is red, and sand is redder."""
+    smooth = np.asarray(Image.fromarray(rgb).filter(ImageFilter.GaussianBlur(4)), np.int16)
+    green = smooth[..., 1] - smooth[..., 0]
+    return np.select([green > 4, green < -3], [WATER, DRY], UNOBSERVED).astype(np.uint8)
+
+
+def confident_labels(segmenter: Segmenter, rgb: np.ndarray) -> np.ndarray:
+    """Unlabelled wherever two views leave doubt."""
     probability = (segmenter.probability(rgb) + segmenter.probability(rgb[::-1, ::-1])[::-1, ::-1]) / 2
-    labels = np.select([probability > 0.55, probability < 0.08], [WATER, DRY], UNOBSERVED).astype(np.uint8)
-    return labels if 0.05 < np.mean(labels == WATER) < 0.8 and np.mean(labels == UNOBSERVED) < 0.3 else None
+    return np.select([probability > 0.55, probability < 0.08], [WATER, DRY], UNOBSERVED).astype(np.uint8)
 
 
 def main(checkpoint: str, out: str, *images: str) -> None:
@@ -28,7 +34,9 @@ def main(checkpoint: str, out: str, *images: str) -> None:
     for part in ("images", "masks"):
         Path(out, part).mkdir(parents=True)
     for path in map(Path, images):
-        if (labels := confident_labels(segmenter, np.asarray(Image.open(path).convert("RGB")))) is not None:
+        rgb = np.asarray(Image.open(path).convert("RGB"))
+        labels = beach_labels(rgb) if path.name.startswith("beach") else confident_labels(segmenter, rgb)
+        if min(np.mean(labels == WATER), np.mean(labels == DRY)) > 0.05 and np.mean(labels == UNOBSERVED) < 0.4:
             shutil.copyfile(path, Path(out, "images", path.name))
             Image.fromarray(labels).save(Path(out, "masks", f"{path.stem}.png"))
 

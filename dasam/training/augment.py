@@ -7,9 +7,9 @@ import io
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
-from dasam_rt.pixels import WATER
+from dasam_rt.pixels import DRY, WATER
 
 WATER_COLOURS = np.array(
     [
@@ -103,6 +103,44 @@ def shade(image: np.ndarray, rng: Generator) -> np.ndarray:
     return image * (1 + (light - 1) * np.clip(shape * np.float32(rng.uniform(2, 10)), 0, 1))
 
 
+def clouds(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Small clouds. Water stays water for as long as it shows through."""
+    size = len(image)
+    shape = sum(field(rng, size, max(2, size // cell)) * cell**0.5 for cell in (rng.integers(14, 60), 9, 4)) / 7
+    cover = np.clip((shape - rng.uniform(0.2, 1.3)) * rng.uniform(1, 5), 0, 1).astype("f")
+    return image + (np.float32(rng.uniform(0.8, 1.1)) - image) * cover, np.where(cover[..., 0] > 0.6, DRY, labels)
+
+
+def road(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Asphalt: as smooth and as dark as a river, but grey, of one width, and with lines or cars."""
+    size, width = len(image), log_uniform(rng, 8, 130)
+    along = np.linspace(-1, 1, 48)
+    turn, centre = np.exp(2j * np.pi * rng.random()), size * complex(*rng.uniform(0.2, 0.8, 2))
+    axis = centre + turn * size * (along + 1j * rng.normal(0, 0.15) * along**2)
+    layer = Image.new("RGBA", (size, size))
+
+    def draw(points: np.ndarray, offset: float, colour: np.ndarray, thickness: float) -> None:
+        path = [(point.real, point.imag) for point in points + 1j * turn * offset * width]
+        ImageDraw.Draw(layer).line(path, (*map(int, colour), 255), max(1, round(thickness)), joint="curve")
+
+    asphalt = rng.uniform(35, 135) * np.exp(rng.normal(0, 0.035, 3) + np.array([-1, 0, 1]) * rng.uniform(-0.05, 0.12))
+    draw(axis, 0, np.full(3, rng.uniform(110, 210)), width * rng.uniform(1, 1.3))  # the kerbs
+    draw(axis, 0, asphalt, width)
+    for offset in rng.uniform(-0.4, 0.4, 5):  # wear
+        draw(axis, offset, asphalt * rng.uniform(0.9, 1.1), width / 9)
+    for offset in np.linspace(-0.45, 0.45, rng.integers(2, 6)):
+        paint, dashed = asphalt + rng.uniform(10, 90), rng.random() < 0.5
+        for part in np.split(axis, 24) if dashed else [axis]:
+            draw(part, offset, paint, width / 70)
+    for place in rng.choice(axis, rng.integers(6)):
+        draw(place + turn * np.array([0, width / 3]), rng.choice([-0.25, 0.25]), rng.uniform(20, 240, 3), width / 7)
+    drawn = np.asarray(layer)
+    grain = rng.standard_normal((size, size, 1), np.float32) * np.float32(rng.uniform(0.003, 0.02))
+    paved = drawn[..., 3] > 0
+    surface = np.where(paved[..., None], drawn[..., :3] / np.float32(255) + grain, image)
+    return paste(image, surface, paved, rng), np.where(paved, DRY, labels)
+
+
 def other_sensor(image: np.ndarray, rng: Generator) -> np.ndarray:
     """The crop as uint8, through another atmosphere, stretch and camera."""
     if rng.random() < 0.3:  # a percentile stretch, of each band or of all
@@ -110,14 +148,16 @@ def other_sensor(image: np.ndarray, rng: Generator) -> np.ndarray:
         low, high = np.percentile(image[::8, ::8], [rng.uniform(0, 3), rng.uniform(88, 100)], axis=axis).astype("f")
         span = np.maximum(high - low, 0.3)
         image = (image - np.maximum(0, (low + high - span) / 2)) / span
-    if rng.random() < 0.25:
-        haze = np.float32(rng.uniform(0.05, 0.4)) * (1 + np.float32(rng.uniform(0, 0.3)) * field(rng, len(image), 3))
-        image = image + (np.array([0.42, 0.5, 0.62], np.float32) * np.float32(rng.uniform(0.6, 1.5)) - image) * haze
+    if rng.random() < 0.33:
+        haze = np.float32(rng.uniform(0.05, 0.62)) * (1 + np.float32(rng.uniform(0, 0.3)) * field(rng, len(image), 3))
+        image = (
+            image + (np.array([0.42, 0.5, 0.62], np.float32) * np.float32(log_uniform(rng, 0.35, 1.5)) - image) * haze
+        )
     saturation = log_uniform(rng, 0.6, 1.6)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3
     if rng.random() < 0.04:  # false colour
         mixing = mixing[:, rng.permutation(3)]
-    gain = log_uniform(rng, 0.6, 1.4) * np.exp(rng.normal(0, 0.06, 3))
+    gain = log_uniform(rng, 0.38 if rng.random() < 0.3 else 0.65, 1.45) * np.exp(rng.normal(0, 0.06, 3))
     image = np.clip(image @ (mixing * gain).astype("f"), 0, 1) ** np.float32(log_uniform(rng, 0.65, 1.5))
     if rng.random() < 0.2:
         image = image + rng.standard_normal(image.shape, np.float32) * np.float32(rng.uniform(0, 0.015))
@@ -126,8 +166,8 @@ def other_sensor(image: np.ndarray, rng: Generator) -> np.ndarray:
         picture = picture.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.2)))
     elif rng.random() < 0.12:
         picture = picture.filter(ImageFilter.UnsharpMask(1.5, int(rng.integers(40, 150)), 0))
-    if rng.random() < 0.25:
-        picture.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(50, 95)))
+    if rng.random() < 0.3:
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(60, 97)))
         return np.asarray(Image.open(buffer))
     return np.asarray(picture)
 

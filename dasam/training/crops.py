@@ -10,9 +10,12 @@ from PIL import Image
 from dasam.training import augment
 from dasam.training.datasets import Dataset, Labelled, Piece, pieces_of
 from dasam.training.settings import Recipe
+from dasam.training.windows import Chooser, anywhere, around_water, on_a_shore
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER, Pixels
+from dasam_rt.tiling import zoom_for
 
 CACHE_BYTES = 1 << 30  # decoded pieces, over all loading processes
+SMALLEST = 16  # the side of the smallest image that is made
 Crop = tuple[np.ndarray, np.ndarray]  # uint8 colours and labels
 
 
@@ -72,27 +75,22 @@ class Crops:
                 break
         return piece
 
-    def scene_crop(self, index: int, size: int, rng: Generator, scale: float, tries: int) -> Crop:
-        """A window enlarged `scale` times: the first of `tries` that has a shore, or else the last."""
+    def scene_crop(self, index: int, size: int, rng: Generator, scale: float, choose: Chooser) -> Crop:
+        """A window, enlarged `scale` times."""
         piece = self.pick(index, rng)
         rgb, labels = self.load(piece)
         scale /= piece.example.scene.shrink
         height, width = (max(1, min(side, round(size / scale))) for side in labels.shape)
-        for _ in range(tries):
-            top, left = rng.integers(labels.shape[0] - height + 1), rng.integers(labels.shape[1] - width + 1)
-            window = np.s_[top : top + height, left : left + width]
-            if 0.04 < np.mean(labels[window][::4, ::4] == WATER) < 0.96:
-                break
+        window = choose(labels, height, width, rng)
         shape = (size if side == round(size / scale) else max(1, round(side * scale)) for side in (height, width))
         return mirrored(turned(resized((rgb[window], labels[window]), *shape), rng), size)
 
-    def chip_crop(self, index: int, size: int, rng: Generator, only_dry: bool = False) -> Crop:
+    def chip_crop(self, index: int, size: int, rng: Generator, only_dry: bool = False, small: bool = False) -> Crop:
         """One chip mirrored outwards, or a patchwork of several."""
         first = self.pick(index, rng, only_dry)
         native = min(self.load(first)[1].shape)
-        side = max(
-            16, round(min(native, 2 * size) * augment.log_uniform(rng, *((1, 2.5) if native < 128 else (0.5, 2))))
-        )
+        scale = 1 if small else augment.log_uniform(rng, *((1, 3) if native < 128 else (0.5, 2.5)))
+        side = max(16, round(min(native, 2 * max(size, self.recipe.crop)) * scale))
         count = -(-size // side) if self.recipe.augment and rng.random() < (0.5 if native < 128 else 0.25) else 1
         chips = [first] + [self.pick(index, rng, only_dry) for _ in range(count * count - 1)]
         cells = [turned(resized(self.load(chip), side, side), rng) for chip in chips]
@@ -102,15 +100,17 @@ class Crops:
         return mirrored((rgb[top:, left:], labels[top:, left:]), size)
 
     def shore(self, size: int, rng: Generator) -> Crop:
-        return self.scene_crop(self.pick_set(rng, ~self.is_chips), size, rng, augment.log_uniform(rng, 0.7, 4), 8)
+        return self.scene_crop(
+            self.pick_set(rng, ~self.is_chips), size, rng, augment.log_uniform(rng, 0.45, 4), on_a_shore
+        )
 
-    def composed(self, index: int, size: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    def composed(self, index: int, size: int, rng: Generator, small: bool) -> tuple[np.ndarray, np.ndarray]:
         """Chips as the ground, with real water on top, and perhaps other ground in the shape of water."""
-        with_shore = rng.random() < 0.4
-        rgb, labels = self.chip_crop(index, size, rng, only_dry=with_shore)
+        with_shore = rng.random() < (0.25 if small else 0.55)
+        rgb, labels = self.chip_crop(index, size, rng, with_shore, small)
         image = rgb / np.float32(255)
         if rng.random() < 0.25:  # or else anything pasted would be water
-            ground, ground_labels = self.chip_crop(index, size, rng, only_dry=True)
+            ground, ground_labels = self.chip_crop(index, size, rng, only_dry=True, small=small)
             region = self.shore(size, rng)[1] == WATER
             image = augment.paste(image, ground / np.float32(255), region, rng)
             labels = np.where(region, ground_labels, labels)
@@ -122,26 +122,46 @@ class Crops:
             labels = np.where(shore == WATER, shore, labels)
         return image, labels
 
-    def crop(self, size: int, rng: Generator) -> Crop:
-        index = self.pick_set(rng)
-        if not self.recipe.augment:
-            return self.chip_crop(index, size, rng) if self.is_chips[index] else self.scene_crop(index, size, rng, 1, 1)
-        if self.is_chips[index]:
-            image, labels = self.composed(index, size, rng)
-        else:
-            scale = augment.log_uniform(rng, *((0.7, 1.3) if rng.random() < 0.5 else (0.35, 4)))
-            rgb, labels = self.scene_crop(index, size, rng, scale, tries=1 if rng.random() < 0.25 else 6)
-            image = rgb / np.float32(255)
-            water = augment.other_water(image, labels, rng) if rng.random() < 0.3 else image
-            ground = augment.dull_ground(image, labels, rng) if rng.random() < 0.13 else image
-            image = image if water is ground else augment.paste(ground, water, labels == WATER, rng)
-        if rng.random() < 0.12:
+    def recoloured(self, index: int, size: int, rng: Generator, small: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A window of a scene, perhaps with other water or other ground."""
+        scale = 1 if small else augment.log_uniform(rng, *((0.7, 1.3) if rng.random() < 0.55 else (0.35, 4)))
+        choose = anywhere if rng.random() < 0.2 else around_water if small else on_a_shore
+        rgb, labels = self.scene_crop(index, size, rng, scale, choose)
+        image = rgb / np.float32(255)
+        water = augment.other_water(image, labels, rng) if rng.random() < 0.33 else image
+        ground = augment.dull_ground(image, labels, rng) if rng.random() < 0.12 else image
+        return image if water is ground else augment.paste(ground, water, labels == WATER, rng), labels
+
+    def augmented(self, index: int, size: int, rng: Generator, small: bool = False) -> Crop:
+        image, labels = (self.composed if self.is_chips[index] else self.recoloured)(index, size, rng, small)
+        if not small and rng.random() < 0.05:
+            image, labels = augment.road(image, labels, rng)
+        if rng.random() < 0.1:
             image = augment.shade(image, rng)
+        if rng.random() < 0.05:
+            image, labels = augment.clouds(image, labels, rng)
         rgb = augment.other_sensor(image, rng)
         if rng.random() < 0.06:
             valid = augment.footprint(size, rng)
             return Pixels(rgb, valid).filled(), np.where(valid, labels, np.uint8(UNOBSERVED))
         return rgb, labels
+
+    def small_image(self, index: int, size: int, rng: Generator) -> Crop:
+        """Enlarged and mirrored as the runtime does it. If only chips looked so, the look would mean "dry"."""
+        side = round(SMALLEST + (size - SMALLEST) * rng.random() ** 2)
+        rgb, labels = self.augmented(index, side, rng, small=True)
+        trim, zoom = int(side * max(0, rng.uniform(-0.1, 0.25))), zoom_for(side, size)
+        rows = slice(trim, side - trim)
+        return mirrored(turned(resized((rgb[rows], labels[rows]), (side - 2 * trim) * zoom, side * zoom), rng), size)
+
+    def crop(self, size: int, rng: Generator) -> Crop:
+        index = self.pick_set(rng)
+        if not self.recipe.augment:
+            chips = self.is_chips[index]
+            return self.chip_crop(index, size, rng) if chips else self.scene_crop(index, size, rng, 1, anywhere)
+        if size <= self.recipe.crop and rng.random() < self.recipe.small_share:
+            return self.small_image(index, size, rng)
+        return self.augmented(index, size, rng)
 
     def __getitem__(self, order: tuple[int, int, range]) -> Crop:
         """The crops at `places` in the batch of `step`."""

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dasam_rt.scene.raster import open_raster
 
 ROLE = re.compile(r"[_\-.](sat|img|image|rgb|mask|masks|label|labels|gt|water)$", re.IGNORECASE)
 SHORE_DISTANCE = 14  # in a chip of water, a pixel this far from the usual colour may be shore
+Item = TypeVar("Item")
 
 
 class Labelled(NamedTuple):
@@ -65,6 +66,11 @@ class Piece:
         if self.example.labels == WATER:
             labels[np.abs(pixels.rgb - np.median(pixels.rgb, axis=(0, 1))).max(axis=2) > SHORE_DISTANCE] = UNOBSERVED
         return Labelled(pixels, labels)
+
+
+def spread(items: list[Item], count: int) -> list[Item]:
+    """At most `count` of them: the middle one of each even part."""
+    return items if len(items) <= count else [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
 def pieces_of(examples: list[Example]) -> list[Piece]:

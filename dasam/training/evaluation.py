@@ -75,15 +75,18 @@ def score(segmenter: Segmenter, examples: list[Example]) -> Iterator[Scored]:
             thumbnail.add(strip.top, rows)
 
 
+def resampled(counts: np.ndarray) -> list[Confusion]:
+    """`counts` (images, 4) pooled over images drawn with replacement. The draws depend only on their number."""
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
+    return [Confusion(*counts[draw].sum(axis=0).tolist()) for draw in draws]
+
+
 def estimates(counts: np.ndarray) -> dict[str, dict[str, float | None]]:
     """Each metric of the pooled `counts` (images, 4), with its 95% interval over resampled images."""
-    rng = np.random.default_rng(0)
-    resampled = [
-        Confusion(*counts[rng.integers(len(counts), size=len(counts))].sum(axis=0).tolist()) for _ in range(RESAMPLES)
-    ]
-    pooled, found = Confusion(*counts.sum(axis=0).tolist()), {}
+    pooled, samples, found = Confusion(*counts.sum(axis=0).tolist()), resampled(counts), {}
     for name in METRICS:
-        values = [value for sample in resampled if not math.isnan(value := getattr(sample, name))]
+        values = [value for sample in samples if not math.isnan(value := getattr(sample, name))]
         numbers = [getattr(pooled, name), *np.percentile(values, [2.5, 97.5]).tolist()] if values else [None] * 3
         found[name] = dict(zip(("value", "low", "high"), numbers, strict=True))
     return found

@@ -75,7 +75,7 @@ class Trainer:
         )
         torch.manual_seed(self.recipe.seed)
         start = self.run.resume if self.run.resume.exists() else settings.init
-        self.model = load_checkpoint(start) if start else from_pretrained(settings.model)
+        self.model = self.make_model(start)
         self.steps = schedule(settings, self.model.config.vit.tile if self.model.config.vit else None)
         processes = self.accelerator.num_processes
         if self.recipe.batch % processes:
@@ -83,7 +83,7 @@ class Trainer:
         self.workers = min(8, usable_cores() // processes - 1) if gpu else usable_cores() // processes // 4
         self.crops = Crops(self.datasets, settings.data.shares, self.recipe, max(1, self.workers))
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if not start:
+        if not start and not self.steps[-1].coarse_only:
             self.start_fusion()
         if self.recipe.gradient_checkpointing:
             self.model.checkpoint_gradients()
@@ -91,6 +91,9 @@ class Trainer:
             nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
         self.wrapped, self.optimizer = self.accelerator.prepare(self.model, make_optimizer(self.model, self.recipe))
         self.done = self.run.load_state(self.optimizer, self.accelerator.scaler) if start == self.run.resume else 0
+
+    def make_model(self, start: Path | str | None) -> DASAM:
+        return load_checkpoint(start) if start else from_pretrained(self.settings.model)
 
     @torch.no_grad()
     def start_fusion(self) -> None:

@@ -34,7 +34,8 @@ def schedule(settings: Settings, tile: int | None = None) -> list[Step]:
     steps = []
     for number in range(recipe.steps):
         coarse_only = number < alone
-        wide = not tile and number >= recipe.steps - int(joint * recipe.wide_share)
+        late = not tile and number >= recipe.steps - int(joint * 2 * recipe.wide_share) and not coarse_only
+        wide = late and (recipe.steps - number) % 2 == 1
         place = (number, alone) if coarse_only else (number - alone, joint)
         steps.append(
             Step(
@@ -44,7 +45,7 @@ def schedule(settings: Settings, tile: int | None = None) -> list[Step]:
                 batch=-(-recipe.batch // 2) if wide else recipe.batch,
                 coarse_only=coarse_only,
                 contrastive=model.contrastive and not coarse_only and place[0] % recipe.contrastive_every == 0,
-                freeze_norm=recipe.freeze_norm or wide,  # a few crops give poor statistics
+                freeze_norm=recipe.freeze_norm or late,  # a few crops give poor statistics
                 validate=number + 1 in checks,
             )
         )

@@ -45,12 +45,13 @@ class Recipe:
     weight_decay: Weight = 0.02
     warmup_share: Share = 0.03
     coarse_share: Share = 0.25  # of the steps, for a SegFormer from scratch to train alone first
-    wide_share: Share = 0.2  # of the steps, at the end: half as many crops, with the context of a real tile
+    wide_share: Share = 0.2  # of the steps, every other one at the end: half as many crops, with a real tile's context
     wide_crop: Crop = 448
     contrastive_every: Count = 8
     contrastive_weight: Weight = 0.5
     temperature: Positive = 0.1
     augment: bool = True
+    small_share: Share = 0.27  # of the crops, if `augment`: images smaller than a tile
     wrong_prompts: Share = 0.2  # crops given another crop's prompts, so that the decoder cannot just obey
     freeze_norm: bool = False
     gradient_checkpointing: bool = False

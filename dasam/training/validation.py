@@ -5,7 +5,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from dasam.model.backend import TorchBackend
-from dasam.training.datasets import Dataset, Piece, pieces_of
+from dasam.training.datasets import Dataset, pieces_of, spread
 from dasam.training.plots import Shown
 from dasam_rt.metrics import Confusion
 from dasam_rt.pixels import ArraySource
@@ -13,10 +13,6 @@ from dasam_rt.segmenter import Segmenter
 
 MAX_PIECES = {"cpu": 48, "cuda": 2000}  # a set; enough to choose a checkpoint, and quick beside training
 SHOWN = 6
-
-
-def spread(pieces: list[Piece], count: int) -> list[Piece]:
-    return pieces if len(pieces) <= count else [pieces[i * len(pieces) // count] for i in range(count)]
 
 
 def validate(

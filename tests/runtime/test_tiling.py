@@ -118,3 +118,12 @@ def test_metrics_equal_a_hand_count():
     counts = Confusion.of(np.array([1, 1, 1, 0, 255, 0, 1]), np.array([1, 1, 0, 1, 1, 0, 255]))
     assert counts == Confusion(hit=2, false=1, missed=2, dry=1)
     assert (counts.iou, counts.f1, counts.recall, counts.precision) == (2 / 5, 4 / 7, 1 / 2, 2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tile", "tiles", "zoom"),
+    [((20, 64), 256, 1, 4), ((500, 512), 512, 1, 1), ((600, 600), 384, 4, 1), ((9000, 9000), 576, 289, 1)],
+)
+def test_a_scene_gets_the_largest_tile_that_wastes_little(shape, tile, tiles, zoom):
+    grid = Tiling((256, 384, 512, 576), 48).grid(shape)
+    assert (grid.tile, len(grid), grid.zoom) == (tile, tiles, zoom)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dasam.training import crops
+from dasam.training import augment, crops, windows
 from dasam.training.datasets import evaluation_sets, load_datasets, pieces_of
 from dasam.training.settings import DataSettings, Recipe
 from dasam_rt import DasamError
@@ -100,7 +100,7 @@ def test_crops_keep_their_labels_aligned_and_memory_bounded(tmp_path, monkeypatc
     monkeypatch.setattr(crops, "CACHE_BYTES", 1)
     source, rng = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe()), np.random.default_rng(0)
     for scale in (0.4, 1, 1.3, 4):
-        rgb, labels = source.scene_crop(0, 128, rng, scale, 4)
+        rgb, labels = source.scene_crop(0, 128, rng, scale, windows.on_a_shore)
         assert labels.shape == (128, 128) and np.mean((rgb[..., 2] > rgb[..., 0]) != labels) < 0.01
     assert len(source.cache) == 1 and next(iter(source.cache)).area == 1400 * 180
 
@@ -117,3 +117,30 @@ def test_augmented_crops_depend_only_on_seed_step_and_place(labelled, tmp_path):
         and set(np.unique(labels)) == {0, 1, 255}
     )
     np.testing.assert_array_equal(source[3, 64, range(200, 300)][0], pixels[200:])
+
+
+def test_a_small_image_is_cropped_around_a_lake_and_keeps_its_labels(tmp_path, monkeypatch):
+    water = np.pad(pond(40, 50), 100)
+    for name in "ab":
+        write(tmp_path / f"images/{name}.tif", picture(water))
+        write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
+    for change in ("other_water", "dull_ground", "shade"):
+        monkeypatch.setattr(augment, change, lambda image, *_: image)
+    monkeypatch.setattr(augment, "other_sensor", lambda image, rng: augment.to_bytes(image))
+    source = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe(small_share=1))
+    rgb, labels = source[0, 128, range(60)]
+    assert np.median(np.mean((rgb[..., 2] > rgb[..., 0]) != labels, axis=(1, 2))) < 0.005
+    assert np.mean(labels == 1) > 10 * water.mean()
+
+
+@pytest.mark.parametrize("cover", [augment.road, augment.clouds])
+def test_water_that_is_covered_is_labelled_dry_and_the_rest_stays(cover):
+    image, water, hidden = np.zeros((96, 96, 3), "f"), np.ones((96, 96), np.uint8), 0
+    for seed in range(10):
+        covered, labels = cover(image, water, np.random.default_rng(seed))
+        assert labels.dtype == np.uint8 and covered.dtype == np.float32
+        assert (labels[covered.max(axis=2) == 0] == 1).all() and np.mean(
+            covered[labels == 0] > 0.02 if not labels.all() else 1
+        ) > 0.99
+        hidden += np.sum(labels == 0)
+    assert hidden > 5000

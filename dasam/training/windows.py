@@ -1,0 +1,36 @@
+"""Ways to choose where in a labelled image a crop is taken."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+
+from dasam_rt.pixels import WATER
+
+Window = tuple[slice, slice]
+Chooser = Callable[[np.ndarray, int, int, Generator], Window]  # labels, height, width
+
+
+def anywhere(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
+    top, left = rng.integers(labels.shape[0] - height + 1), rng.integers(labels.shape[1] - width + 1)
+    return slice(top, top + height), slice(left, left + width)
+
+
+def on_a_shore(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
+    """The first of a few windows that has both water and land, or else the last."""
+    for _ in range(8):
+        window = anywhere(labels, height, width, rng)
+        if 0.025 < np.mean(labels[window][::4, ::4] == WATER) < 0.96:
+            break
+    return window
+
+
+def around_water(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
+    """As someone would crop a lake: of many windows, the one with most water inside and least on its edge."""
+
+    def fit(window: Window) -> float:
+        water = labels[window] == WATER
+        edge = np.concatenate([water[0], water[-1], water[:, 0], water[:, -1]])
+        return (np.count_nonzero(water) / water.size) - 0.9 * np.count_nonzero(edge) / edge.size
+
+    return max((anywhere(labels, height, width, rng) for _ in range(20 + 4000 // height)), key=fit)
