@@ -14,6 +14,7 @@ def export(
     ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="BUNDLE", help="The folder to write.")] = Path("bundle"),
     fp16: Annotated[bool, typer.Option("--fp16", help="Add FP16 graphs, and build TensorRT engines on a GPU.")] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Add an INT8 encoder for CPUs, calibrated on --tiles.")] = False,
     tiles: Annotated[Path | None, typer.Option(metavar="DIR", help="Images of your own to check on as well.")] = None,
     packed: Annotated[bool, typer.Option("--packed", help="Store the weights once, in FP16, for all graphs.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the bundle that is there.")] = False,
@@ -25,5 +26,5 @@ def export(
     chosen = checkpoint or newest_run() or "default"
     which = ", the newest run" if isinstance(chosen, Path) else ""
     say(f"Exporting {'the default model' if chosen == 'default' else chosen}{which}.")
-    export_bundle(chosen, out, ExportOptions(fp16, packed, tiles, overwrite))
+    export_bundle(chosen, out, ExportOptions(fp16, packed, tiles, overwrite, int8))
     say(f"The bundle is in {out}. Next: dasam-rt infer tiles/ --model {out}")

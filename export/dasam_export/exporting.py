@@ -13,9 +13,10 @@ import numpy as np
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import find_checkpoint, load_checkpoint, save_checkpoint
 from dasam.model.network import DASAM
-from dasam_export import half
+from dasam.training.datasets import spread
+from dasam_export import half, int8
 from dasam_export.parity import compare
-from dasam_export.samples import fitted, sample_images
+from dasam_export.samples import fitted, own_tiles, sample_picture
 from dasam_export.storage import save_graph, share_weights
 from dasam_export.trace import trace
 from dasam_rt.backends import obstacle, open_backend
@@ -26,6 +27,7 @@ from dasam_rt.files import sha256
 from dasam_rt.stages import ENCODER, Tensors
 
 log = logging.getLogger("dasam")
+OWN_TILES = 8  # of the user's, on which every graph is measured and checked
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class ExportOptions:
     packed: bool = False  # store the weights once, in FP16, as a checkpoint that every graph points into
     tiles: Path | None = None  # more images to check on
     overwrite: bool = False
+    int8: bool = False  # calibrated and checked on `tiles`
 
 
 def model_id(model: DASAM) -> str:
@@ -74,12 +77,18 @@ def write_bundle(model: DASAM, source: str, folder: Path, options: ExportOptions
         save_checkpoint(model, folder / PACKED_WEIGHTS, half=True)
         model = load_checkpoint(folder / PACKED_WEIGHTS)
     torch_backend, sizes = TorchBackend(model), model.config.tiling.sizes
-    images = sample_images(sizes[-1], options.tiles)
-    tiles = [fitted(images[0], size) for size in sizes[:-1]] + [fitted(image, sizes[-1]) for image in images]
-    references = [torch_backend.chain(tile) for tile in tiles]
+    own = own_tiles(options.tiles, sizes[-1], int8.TILES if options.int8 else OWN_TILES) if options.tiles else []
+    on_own = [torch_backend.chain(tile) for tile in own]
+    references = [torch_backend.chain(fitted(sample_picture(), size)) for size in sizes] + spread(on_own, OWN_TILES)
     if not all(np.isfinite(tensors["logits"]).all() for tensors in references):
         raise ModelError(f"{source} gives values that are not numbers, so its training failed. Nothing was written.")
+    if options.int8 and options.tiles:
+        int8.check_tiles(on_own[1::2], options.tiles)
     graphs = write_graphs(model, references, folder, options)
+    if options.int8:
+        log.info(f"Calibrating INT8 on {len(on_own[::2])} tiles.")
+        int8.quantise(folder / graphs["fp32"]["encoder"], on_own[::2], folder)
+        graphs["int8"] = graphs["fp32"] | {"encoder": int8.GRAPH}
     small = {
         n: v.astype(np.float16)
         if v.dtype == np.float32 and v.ndim > 2 and n != "points" and abs(v).max() < half.LIMIT
@@ -96,7 +105,11 @@ def write_bundle(model: DASAM, source: str, folder: Path, options: ExportOptions
     )
     checks = []
     for precision in graphs:
-        checks.append(compare(OpenVINOBackend(Bundle(folder, manifest), precision=precision), references))
+        backend = OpenVINOBackend(Bundle(folder, manifest), precision=precision)
+        if precision == "int8":
+            checks.append(int8.judge(backend, references[0], on_own[1::2]))
+            continue
+        checks.append(compare(backend, references))
         log.info(checks[-1])
         if not checks[-1].passed:
             raise ModelError(f"The {precision} graphs do not agree with PyTorch, so nothing was written.")
@@ -124,6 +137,8 @@ def build_engines(bundle: Bundle) -> None:
 def export_bundle(checkpoint: str | Path, out: str | Path = "bundle", options: ExportOptions | None = None) -> Bundle:
     """`out` appears only once every graph in it has agreed with PyTorch."""
     out, options, path = Path(out), options or ExportOptions(), find_checkpoint(checkpoint)
+    if options.int8 and not options.tiles:
+        raise UsageError("--int8 calibrates on images like those that you will map. Name them with --tiles DIR.")
     check_destination(out, options.overwrite)
     model = load_checkpoint(path)
     source = "the default model" if path.parent == DEFAULT_BUNDLE else f"{path.resolve().parent.name}/{path.name}"

@@ -10,7 +10,8 @@ from dasam_rt.pixels import sigmoid
 from dasam_rt.stages import Tensors
 
 # For each precision: the largest relative error of a stage, and the least agreement of the masks.
-LIMITS = {"fp32": (1e-3, 0.9999), "fp16": (TOLERANCE, 0.998)}
+# INT8 is judged by its masks of the user's tiles instead.
+LIMITS = {"fp32": (1e-3, 0.9999), "fp16": (TOLERANCE, 0.998), "int8": (np.inf, 0)}
 UNDECIDED = 0.005  # a pixel this near the threshold may fall either way
 
 

@@ -1,14 +1,16 @@
 """Real tiles on which an export is measured and checked."""
 
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from dasam.training.datasets import spread
 from dasam_rt.errors import InputError
 from dasam_rt.scene import find_inputs, open_scene
-
-MAX_TILES = 8
+from dasam_rt.tiling import Axis
 
 
 def fitted(rgb: np.ndarray, size: int) -> np.ndarray:
@@ -16,20 +18,21 @@ def fitted(rgb: np.ndarray, size: int) -> np.ndarray:
     return np.pad(rgb, ((0, size - rgb.shape[0]), (0, size - rgb.shape[1]), (0, 0)), mode="symmetric")[None]
 
 
-def sample_images(size: int, folder: Path | None = None) -> list[np.ndarray]:
-    """A Landsat 7 picture of a coast, and the middles of some of the images in `folder`."""
-    images = [np.asarray(Image.open(Path(__file__).with_name("sample.jpg")))]
-    if folder:
-        inputs = [
-            source
-            for source in find_inputs([folder])
-            if not any("mask" in part for part in Path(source.name).parts[:-1])
-        ]
-        if not inputs:
-            raise InputError(f"There are no images in {folder}.")
-        for source in inputs[:: -(-len(inputs) // MAX_TILES)]:
-            scene = open_scene(source)
-            middle = (slice(max(0, side - size) // 2, min(side, (side + size) // 2)) for side in scene.shape)
-            images.append(scene.read(*middle).filled())
-            scene.close()
-    return images
+def sample_picture() -> np.ndarray:
+    """Landsat 7, of a coast."""
+    return np.asarray(Image.open(Path(__file__).with_name("sample.jpg")))
+
+
+def own_tiles(folder: Path, size: int, most: int) -> list[np.ndarray]:
+    """Tiles spread over the images in `folder`, and over each of them if they are few."""
+    inputs = [item for item in find_inputs([folder]) if not any("mask" in part for part in Path(item.name).parts[:-1])]
+    if not inputs:
+        raise InputError(f"There are no images in {folder}.")
+    tiles = []
+    for source in spread(inputs, most):
+        with closing(open_scene(source)) as scene:
+            rows, columns = (Axis.cover(side, size, 0) for side in scene.shape)
+            places = list(product(range(len(rows.starts)), range(len(columns.starts))))
+            for row, column in spread(places, max(1, most // len(inputs))):
+                tiles.append(fitted(scene.read(rows.window(row), columns.window(column)).filled(), size))
+    return tiles

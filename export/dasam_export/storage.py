@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-SINGLE_FILE_BYTES = 1 << 30  # protobuf stops at 2 GB
+SINGLE_FILE_BYTES = 1 << 28  # larger weights get a file of their own, which a runtime maps instead of copying
 SHARED_SIZE = 256  # a smaller tensor costs less than a pointer to it
 
 
