@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,16 +34,6 @@ def hardware() -> str:
 
         text += f"; {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return text
-
-
-def peak_megabytes() -> float:
-    """Of this process. Linux's own count starts afresh in a new program; `ru_maxrss` keeps the parent's."""
-    if sys.platform == "linux":
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
-    import psutil
-
-    memory = psutil.Process().memory_info()
-    return getattr(memory, "peak_wset", memory.rss) / 1e6
 
 
 def show(title: str, header: list[str], rows: list[list[Any]]) -> None:
@@ -81,11 +72,16 @@ def bundle_of(checkpoint: str | Path) -> Path:
     return out
 
 
-def mirrored(height: int, width: int, picture: Path = SAMPLE, top: int = 0) -> np.ndarray:
-    """Rows of an endless scene, made by mirroring a real picture."""
+@cache
+def colours_of(picture: Path) -> np.ndarray:
     from PIL import Image
 
-    rgb = np.asarray(Image.open(picture).convert("RGB"))
+    return np.asarray(Image.open(picture))[..., :3]
+
+
+def mirrored(height: int, width: int, picture: Path = SAMPLE, top: int = 0) -> np.ndarray:
+    """Rows of an endless scene, made by mirroring a real picture."""
+    rgb = colours_of(picture)
     unit = np.pad(rgb, ((0, rgb.shape[0]), (0, rgb.shape[1]), (0, 0)), mode="symmetric")
     return unit[np.arange(top, top + height) % unit.shape[0]][:, np.arange(width) % unit.shape[1]]
 
@@ -110,10 +106,10 @@ class Timed:
     megabytes: float
 
 
-def timed(*words: object, prelude: str = "pass") -> Timed:
-    """One whole `dasam-rt` command, start-up included. `prelude` is Python that runs in it first."""
-    program = f"import atexit, harness; atexit.register(lambda: print(harness.peak_megabytes())); {prelude}; "
-    program += "from dasam_rt.cli import main; main()"
+def timed(*words: object, prelude: str = "pass", package: str = "dasam_rt") -> Timed:
+    """One whole command, start-up included. `prelude` is Python that runs in it first."""
+    program = f"import atexit, memory; atexit.register(lambda: print(memory.peak_megabytes())); {prelude}; "
+    program += f"from {package}.cli import main; main()"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
     started = time.perf_counter()
     run = subprocess.run(

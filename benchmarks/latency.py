@@ -18,7 +18,8 @@ from dasam_rt import Segmenter
 from dasam_rt.backends import BACKENDS, ON_GPU, obstacle
 from dasam_rt.backends.base import Backend
 from dasam_rt.backends.hardware import gpu_present
-from harness import bundle_of, hardware, mirrored, peak_megabytes, save_json, show, untrained_paper
+from harness import bundle_of, hardware, mirrored, save_json, show, untrained_paper
+from memory import peak_megabytes
 
 PAPER_SECONDS = 0.34
 EAGER, COMPILED, BASELINE = "torch eager", "torch fp16 compiled", "torch bf16 compiled"
@@ -61,7 +62,7 @@ def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[st
     for index, stage in enumerate(STAGES):
         samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
     backend.close()
-    return row | {"tile": grid.tile, "tiles": len(grid)} | samples
+    return row | {"tile": grid.tile, "tiles": len(grid), "streams": getattr(backend, "streams", 1)} | samples
 
 
 def chart(rows: list[dict[str, Any]], path: Path) -> None:
@@ -119,6 +120,19 @@ def report(rows: list[dict[str, Any]]) -> None:
         print(f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100.")
 
 
+def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]) -> None:
+    """A stage that is timed alone has one of the backend's streams, and so that share of the cores."""
+    from arithmetic import peak_flops, stage_flops
+
+    peak, lines = peak_flops(), []
+    for row in rows:
+        flops = stage_flops(checkpoints[row["preset"]], row["tile"])
+        shares = {stage: flops[stage] / row[stage]["median"] / (peak / row["streams"]) for stage in STAGES}
+        row["share_of_peak"] = shares
+        lines.append([row["preset"], row["backend"], *(f"{flops[s] / 1e9:.1f}, {shares[s]:.0%}" for s in STAGES)])
+    show(f"GFLOP a tile, and the share of the {peak / 1e9:.0f} GFLOPS measured", ["preset", "backend", *STAGES], lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--preset", choices=("compact", "paper"), action="append", help="both if left out")
@@ -133,8 +147,9 @@ def main() -> None:
         import torch
 
         names += [COMPILED, BASELINE] * torch.cuda.is_available()
-    for preset in options.preset or ("compact", "paper"):
-        checkpoint = "default" if preset == "compact" else untrained_paper()
+    presets = options.preset or ("compact", "paper")
+    checkpoints: dict[str, Path | str] = {name: untrained_paper() if name == "paper" else "default" for name in presets}
+    for preset, checkpoint in checkpoints.items():
         for name in (*names, EAGER):
             print(f"Timing {preset} on {name}.", flush=True)
             model = bundle_of(checkpoint) if name in BACKENDS else checkpoint
@@ -142,6 +157,8 @@ def main() -> None:
                 row = pool.submit(measure, model, name, options.seconds, options.runs).result()
             rows.append({"preset": preset, **row, "meets_paper": row["total"]["median"] <= PAPER_SECONDS})
     report(rows)
+    if not gpu_present():
+        report_shares(rows, checkpoints)
     save_json(options.json, rows)
     if options.chart:
         chart(rows, options.chart)

@@ -1,6 +1,8 @@
 """Time and memory of whole `dasam-rt infer` commands as scenes, folders and clusters grow."""
 
 import argparse
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -8,6 +10,8 @@ from contextlib import closing
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from dasam_rt import Run, cluster
 from dasam_rt.outputs.result import Result
@@ -52,6 +56,14 @@ def folders(scratch: Path, files: int) -> Iterator[Row]:
     yield "the same pixels as one scene", whole, f"the files take {many.seconds / whole.seconds:.2f}× as long"
 
 
+def pin_workers(local: Any) -> None:
+    """One core each. Left free, a lone worker reads and writes on a second core, and so has more than one."""
+    with local.get_client() as client:
+        for worker, core in zip(client.nthreads(), psutil.Process().cpu_affinity(), strict=False):
+            for thread in psutil.Process(client.run(os.getpid)[worker]).threads():
+                os.sched_setaffinity(thread.id, {core})
+
+
 def workers(scratch: Path, side: int) -> Iterator[Row]:
     from distributed import LocalCluster
 
@@ -62,6 +74,8 @@ def workers(scratch: Path, side: int) -> Iterator[Row]:
         with LocalCluster(
             n_workers=size, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as local:
+            if sys.platform == "linux":
+                pin_workers(local)
             for i in range(2 * size):
                 write_scene(scratch / f"warm/{i}.tif", 576)
             infer(scratch / "warm", "--scheduler", local.scheduler_address)

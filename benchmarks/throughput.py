@@ -7,6 +7,7 @@ with 64 of overlap. The other baseline is SAM ViT-B's encoder alone in PyTorch, 
 import argparse
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from dasam.model.layout import enlarge
 from dasam.model.pretrained import from_pretrained
 from dasam_export.exporting import ExportOptions, write_bundle
 from dasam_rt.backends import obstacle
-from dasam_rt.bundle import MANIFEST
+from dasam_rt.blending import Mosaic
+from dasam_rt.bundle import MANIFEST, Bundle
+from dasam_rt.scene import open_scene
 from dasam_rt.tiling import Tiling
 from harness import KEPT, SAMPLE, save_json, show, timed, write_scene
 
@@ -53,11 +56,16 @@ def vit_b_seconds() -> float:
     return min(times)
 
 
+def skipped_share(scene: Path) -> float:
+    """Of the default model's tiles. The runtime's one shortcut is to skip those with no observed pixel."""
+    with closing(open_scene(scene)) as source:
+        mosaic = Mosaic(source, Bundle.open().manifest.tiling.grid(source.shape))
+        return 1 - sum(len(mosaic.read(index)[0].columns) for index in mosaic.tile_rows) / len(mosaic.grid)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--picture", type=Path, default=SAMPLE, help="mirrored into the scene; time does not depend on what it shows"
-    )
+    parser.add_argument("pictures", nargs="*", type=Path, default=[SAMPLE], help="8-bit; each is mirrored into a scene")
     parser.add_argument("--side", type=int, default=4288, help="the default fits the plain export's tiles exactly")
     parser.add_argument("--json", type=Path)
     options, plain = parser.parse_args(), plain_export()
@@ -65,31 +73,25 @@ def main() -> None:
         "default": ["--backend", "openvino"],
         "--fast": ["--backend", "openvino", "--fast"],
     }
-    cases |= {
-        f"plain export, {name}": ["--model", plain, "--backend", name]
-        for name in ("openvino", "onnxruntime")
-        if not obstacle(name)
-    }
-    seconds = {}
+    for name in (name for name in ("openvino", "onnxruntime") if not obstacle(name)):
+        cases[f"plain export, {name}"] = ["--model", plain, "--backend", name]
+    seconds: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        scene, warm_up = (
-            write_scene(Path(scratch, f"{side}.tif"), side, options.picture) for side in (options.side, 900)
-        )
+        warm_up = write_scene(Path(scratch, "warm.tif"), 2100)
+        scenes = [write_scene(Path(scratch, f"{i}.tif"), options.side, path) for i, path in enumerate(options.pictures)]
         for i, (name, flags) in enumerate(cases.items()):
-            timed("infer", warm_up, "-o", Path(scratch, str(i)), *flags)  # fills the cache of compiled models
-            seconds[name] = (
-                timed("infer", scene, "-o", Path(scratch, str(i)), *flags).seconds * (1024 / options.side) ** 2
-            )
-    best_plain = min(value for name, value in seconds.items() if name.startswith("plain"))
-    seconds["SAM ViT-B's encoder alone, PyTorch"] = vit_b = vit_b_seconds()
+            runs = [timed("infer", scene, "-o", Path(scratch, str(i)), *flags) for scene in (warm_up, *scenes)]
+            seconds[name] = [run.seconds * (1024 / options.side) ** 2 for run in runs[1:]]  # the first fills a cache
+        for picture, scene in zip(options.pictures, scenes, strict=True):
+            print(f"{picture.name}: {skipped_share(scene):.0%} of tiles skipped.")
+    best_plain, vit_b = min(min(times) for name, times in seconds.items() if "plain" in name), vit_b_seconds()
+    seconds["SAM ViT-B's encoder alone, PyTorch"] = [vit_b] * len(scenes)
     rows = [
-        [name, f"{value:.3f}", f"{best_plain / value:.1f}×", f"{vit_b / value:.1f}×"] for name, value in seconds.items()
+        [name, *(f"{value:.3f}" for value in times), *(f"{other / max(times):.1f}×" for other in (best_plain, vit_b))]
+        for name, times in seconds.items()
     ]
-    show(
-        f"A {options.side}² scene on the CPU, start-up and overlap included",
-        ["", "s per 1024²", "to plain", "to ViT-B"],
-        rows,
-    )
+    title = f"Seconds per 1024² of a {options.side}² scene, start-up and overlap included. Ratios are of the slowest."
+    show(title, ["", *(picture.name for picture in options.pictures), "to plain", "to ViT-B"], rows)
     save_json(options.json, seconds)
 
 

@@ -16,7 +16,8 @@ from PIL import Image
 from dasam.model.vit import ViTBlock
 from dasam.training.loop import Trainer
 from dasam.training.settings import resolve
-from harness import mirrored, peak_megabytes, save_json, show
+from harness import mirrored, save_json, show
+from memory import peak_megabytes
 
 
 def make_plain(trainer: Trainer) -> None:
