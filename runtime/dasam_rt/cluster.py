@@ -123,7 +123,7 @@ class Cluster:
         self.workers = list(self.client.nthreads())
 
     def __str__(self) -> str:
-        return f"{len(self.workers)} workers at {self.address}"
+        return f"{len(self.workers)} worker{'s' * (len(self.workers) > 1)} at {self.address}"
 
     def check_workers(self, inputs: list[Input], plan: Plan) -> None:
         (token := plan.folder.scratch / uuid.uuid4().hex).touch()
