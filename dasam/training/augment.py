@@ -36,6 +36,7 @@ GROUND_COLOURS = np.array(
         (15, 32, 18),
         (25, 60, 50),
         (40, 80, 75),
+        (35, 58, 78),
         (45, 90, 50),
         (50, 45, 50),
         (85, 85, 90),
@@ -43,7 +44,7 @@ GROUND_COLOURS = np.array(
         (215, 220, 230),
     ],
     np.float32,
-) / np.float32(255)  # forest, also through haze; peat, rock, ploughed soil, snow
+) / np.float32(255)  # forest, also in haze and shade; peat, rock, ploughed soil, snow
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
@@ -69,6 +70,14 @@ def paste(under: np.ndarray, over: np.ndarray, region: np.ndarray, rng: Generato
     return under + (over - under) * soften(region, rng.uniform(0.4, 1.0))
 
 
+def grain(rng: Generator, size: int, most: float) -> np.ndarray:
+    """Ripples or a sensor's noise: grey, coloured or both, from one pixel across to three."""
+    cells = max(2, round(size / rng.choice([1, 1, 1.5, 2, 3])))
+    coloured = np.concatenate([field(rng, size, cells) for _ in range(3)], axis=2)
+    share = np.float32(rng.random())
+    return (share * coloured + (1 - share) * field(rng, size, cells)) * np.float32(rng.uniform(0, most))
+
+
 def other_water(image: np.ndarray, labels: np.ndarray, rng: Generator) -> np.ndarray:
     """The crop's water in another colour, or a plume of two, with its own texture."""
     water = labels == WATER
@@ -79,9 +88,7 @@ def other_water(image: np.ndarray, labels: np.ndarray, rng: Generator) -> np.nda
     if rng.random() < 0.4:
         colour = colour + (second - colour) * np.clip(0.3 + 0.4 * field(rng, len(image), rng.integers(2, 6)), 0, 1)
     texture = np.clip(image - np.median(image[water][::7], axis=0), -0.12, 0.12) * np.float32(rng.uniform(0.3, 1.2))
-    if rng.random() < 0.3:  # ripples
-        texture = texture + field(rng, len(image), len(image) // rng.integers(2, 5)) * np.float32(rng.uniform(0, 0.02))
-    return colour + texture
+    return colour + texture + (grain(rng, len(image), 0.035) if rng.random() < 0.35 else 0)
 
 
 def dull_ground(image: np.ndarray, labels: np.ndarray, rng: Generator) -> np.ndarray:
@@ -91,7 +98,7 @@ def dull_ground(image: np.ndarray, labels: np.ndarray, rng: Generator) -> np.nda
         return image
     colour = GROUND_COLOURS[rng.integers(len(GROUND_COLOURS))] + rng.normal(0, 0.02, 3).astype("f")
     texture = image - np.median(ground, axis=0)
-    contrast = min(1, log_uniform(rng, 0.018, 0.06) / (float(ground.std(axis=0).mean()) + 1e-6))
+    contrast = min(1, log_uniform(rng, 0.02, 0.08) / (float(ground.std(axis=0).mean()) + 1e-6))
     return colour * (1 + np.float32(0.12) * field(rng, len(image), 4)) + texture * np.float32(contrast)
 
 
@@ -112,11 +119,11 @@ def clouds(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.nd
 
 
 def road(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Asphalt: as smooth and as dark as a river, but grey, of one width, and with lines or cars."""
-    size, width = len(image), log_uniform(rng, 8, 130)
+    """Asphalt: as smooth and as dark as a river, but grey, of one width, and with kerbs, lines or cars."""
+    size, width = len(image), log_uniform(rng, 12, 150)
     along = np.linspace(-1, 1, 48)
     turn, centre = np.exp(2j * np.pi * rng.random()), size * complex(*rng.uniform(0.2, 0.8, 2))
-    axis = centre + turn * size * (along + 1j * rng.normal(0, 0.15) * along**2)
+    axis = centre + turn * size * (along + 1j * rng.normal(0, 0.35) * along**2)
     layer = Image.new("RGBA", (size, size))
 
     def draw(points: np.ndarray, offset: float, colour: np.ndarray, thickness: float) -> None:
@@ -128,16 +135,15 @@ def road(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.ndar
     draw(axis, 0, asphalt, width)
     for offset in rng.uniform(-0.4, 0.4, 5):  # wear
         draw(axis, offset, asphalt * rng.uniform(0.9, 1.1), width / 9)
-    for offset in np.linspace(-0.45, 0.45, rng.integers(2, 6)):
+    for offset in np.linspace(-0.45, 0.45, rng.integers(0, 6)):
         paint, dashed = asphalt + rng.uniform(10, 90), rng.random() < 0.5
         for part in np.split(axis, 24) if dashed else [axis]:
             draw(part, offset, paint, width / 70)
     for place in rng.choice(axis, rng.integers(6)):
         draw(place + turn * np.array([0, width / 3]), rng.choice([-0.25, 0.25]), rng.uniform(20, 240, 3), width / 7)
     drawn = np.asarray(layer)
-    grain = rng.standard_normal((size, size, 1), np.float32) * np.float32(rng.uniform(0.003, 0.02))
     paved = drawn[..., 3] > 0
-    surface = np.where(paved[..., None], drawn[..., :3] / np.float32(255) + grain, image)
+    surface = np.where(paved[..., None], drawn[..., :3] / np.float32(255) + grain(rng, size, 0.02), image)
     return paste(image, surface, paved, rng), np.where(paved, DRY, labels)
 
 
@@ -160,7 +166,7 @@ def other_sensor(image: np.ndarray, rng: Generator) -> np.ndarray:
     gain = log_uniform(rng, 0.38 if rng.random() < 0.3 else 0.65, 1.45) * np.exp(rng.normal(0, 0.06, 3))
     image = np.clip(image @ (mixing * gain).astype("f"), 0, 1) ** np.float32(log_uniform(rng, 0.65, 1.5))
     if rng.random() < 0.2:
-        image = image + rng.standard_normal(image.shape, np.float32) * np.float32(rng.uniform(0, 0.015))
+        image = image + grain(rng, len(image), 0.035)
     picture = Image.fromarray(to_bytes(image))
     if rng.random() < 0.12:
         picture = picture.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.2)))

@@ -10,7 +10,7 @@ from PIL import Image
 from dasam.training import augment
 from dasam.training.datasets import Dataset, Labelled, Piece, pieces_of
 from dasam.training.settings import Recipe
-from dasam.training.windows import Chooser, anywhere, around_water, on_a_shore
+from dasam.training.windows import Chooser, anywhere, around_water, on_a_shore, wettest
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER, Pixels
 from dasam_rt.tiling import zoom_for
 
@@ -109,6 +109,8 @@ class Crops:
         with_shore = rng.random() < (0.25 if small else 0.55)
         rgb, labels = self.chip_crop(index, size, rng, with_shore, small)
         image = rgb / np.float32(255)
+        if not (labels == WATER).any() and rng.random() < 0.2:
+            image = augment.dull_ground(image, labels, rng)
         if rng.random() < 0.25:  # or else anything pasted would be water
             ground, ground_labels = self.chip_crop(index, size, rng, only_dry=True, small=small)
             region = self.shore(size, rng)[1] == WATER
@@ -122,6 +124,19 @@ class Crops:
             labels = np.where(shore == WATER, shore, labels)
         return image, labels
 
+    def open_water(self, size: int, rng: Generator) -> Crop:
+        """Water with no shore in sight. Without such crops, a whole tile of rippled sea passes for land."""
+        index, side = self.pick_set(rng, ~self.is_chips), int(rng.integers(size // 3, size + 1))
+        for _ in range(12):
+            rgb, labels = self.scene_crop(index, side, rng, augment.log_uniform(rng, 0.9, 1.5), wettest)
+            if (labels == WATER).all():
+                break
+        rgb, labels = mirrored((rgb, labels), size)
+        image = rgb / np.float32(255)
+        if rng.random() < 0.4:
+            image = augment.paste(image, augment.other_water(image, labels, rng), labels == WATER, rng)
+        return augment.other_sensor(image + augment.grain(rng, size, 0.035) * (rng.random() < 0.6), rng), labels
+
     def recoloured(self, index: int, size: int, rng: Generator, small: bool) -> tuple[np.ndarray, np.ndarray]:
         """A window of a scene, perhaps with other water or other ground."""
         scale = 1 if small else augment.log_uniform(rng, *((0.7, 1.3) if rng.random() < 0.55 else (0.35, 4)))
@@ -134,7 +149,7 @@ class Crops:
 
     def augmented(self, index: int, size: int, rng: Generator, small: bool = False) -> Crop:
         image, labels = (self.composed if self.is_chips[index] else self.recoloured)(index, size, rng, small)
-        if not small and rng.random() < 0.05:
+        if not small and rng.random() < (0.15 if self.is_chips[index] else 0.04):
             image, labels = augment.road(image, labels, rng)
         if rng.random() < 0.1:
             image = augment.shade(image, rng)
@@ -159,6 +174,8 @@ class Crops:
         if not self.recipe.augment:
             chips = self.is_chips[index]
             return self.chip_crop(index, size, rng) if chips else self.scene_crop(index, size, rng, 1, anywhere)
+        if rng.random() < 0.06:
+            return self.open_water(size, rng)
         if size <= self.recipe.crop and rng.random() < self.recipe.small_share:
             return self.small_image(index, size, rng)
         return self.augmented(index, size, rng)

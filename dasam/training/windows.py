@@ -25,6 +25,11 @@ def on_a_shore(labels: np.ndarray, height: int, width: int, rng: Generator) -> W
     return window
 
 
+def wettest(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
+    windows = (anywhere(labels, height, width, rng) for _ in range(20))
+    return max(windows, key=lambda window: np.count_nonzero(labels[window][::4, ::4] == WATER))
+
+
 def around_water(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
     """As someone would crop a lake: of many windows, the one with most water inside and least on its edge."""
 
