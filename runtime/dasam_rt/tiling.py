@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_ZOOM = 4  # the most that training enlarges anything
-MOST_WASTE = 1.15  # times the work of the tile size that fits a scene best
 
 
 def zoom_for(longest: int, tile: int) -> int:
@@ -53,10 +52,6 @@ class Grid:
     def __len__(self) -> int:
         return len(self.rows.starts) * len(self.columns.starts)
 
-    @property
-    def work(self) -> int:
-        return len(self) * self.tile**2
-
 
 @dataclass(frozen=True)
 class Tiling:
@@ -70,13 +65,7 @@ class Tiling:
         shrink = max(1, min(shrink * (2 if fast else 1), (max(shape) - 1) // (self.sizes[0] // 2)))
         height, width = (math.ceil(side / shrink) for side in shape)
         longest = max(height, width)
-
-        def with_tile(tile: int) -> Grid:
-            rows, columns = (Axis.cover(side, tile, self.overlap) for side in (height, width))
-            return Grid(rows, columns, tile, shrink, zoom_for(longest, tile))
-
-        # One tile if the image fits in one. Else the largest, which has most context, of those that waste little.
-        grids = [with_tile(size) for size in self.sizes]
-        least = min(grid.work for grid in grids)
-        whole = [grid for grid in grids if len(grid) == 1]
-        return whole[0] if whole else [grid for grid in grids if grid.work <= MOST_WASTE * least][-1]
+        # Smaller tiles would fit some scenes with less waste, but with less context more of them go wholly wrong.
+        tile = next((size for size in self.sizes if size >= longest), self.sizes[-1])
+        rows, columns = (Axis.cover(side, tile, self.overlap) for side in (height, width))
+        return Grid(rows, columns, tile, shrink, zoom_for(longest, tile))

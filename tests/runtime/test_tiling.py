@@ -122,8 +122,8 @@ def test_metrics_equal_a_hand_count():
 
 @pytest.mark.parametrize(
     ("shape", "tile", "tiles", "zoom"),
-    [((20, 64), 256, 1, 4), ((500, 512), 512, 1, 1), ((600, 600), 384, 4, 1), ((9000, 9000), 576, 289, 1)],
+    [((20, 64), 256, 1, 4), ((500, 512), 512, 1, 1), ((600, 600), 576, 4, 1), ((9000, 9000), 576, 289, 1)],
 )
-def test_a_scene_gets_the_largest_tile_that_wastes_little(shape, tile, tiles, zoom):
+def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_largest(shape, tile, tiles, zoom):
     grid = Tiling((256, 384, 512, 576), 48).grid(shape)
     assert (grid.tile, len(grid), grid.zoom) == (tile, tiles, zoom)
