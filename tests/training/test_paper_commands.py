@@ -9,7 +9,7 @@ from PIL import Image
 
 from rasters import ROOT, picture, pond
 
-COMMANDS = re.findall(r"own data.*?```\n(.*?)```", (ROOT / "docs/paper.md").read_text("utf-8"), re.DOTALL)[0]
+COMMANDS = re.findall(r"own data\n.*?```\n(.*?)```", (ROOT / "docs/paper.md").read_text("utf-8"), re.DOTALL)[0]
 
 
 def write_stand_ins():
