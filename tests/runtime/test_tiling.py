@@ -127,3 +127,8 @@ def test_metrics_equal_a_hand_count():
 def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_largest(shape, tile, tiles, zoom):
     grid = Tiling((256, 384, 512, 576), 48).grid(shape)
     assert (grid.tile, len(grid), grid.zoom) == (tile, tiles, zoom)
+
+
+@pytest.mark.parametrize(("side", "shrink"), [(300, 1), (600, 2), (5000, 4)])
+def test_fine_pixels_are_not_averaged_to_less_than_a_tile(side, shrink):
+    assert Tiling((256, 576), 48).grid((side, side), shrink=4).shrink == shrink
