@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import PvtV2Config, PvtV2Model, ResNetModel
 
+from dasam.model.checkpoint import without_optimizer
 from dasam.model.config import ModelConfig
 from dasam.model.layout import Normalise, convolution, enlarge
 from dasam.model.network import Output
@@ -80,5 +81,5 @@ class BaselineTrainer(Trainer):
     def make_model(self, start: Path | str | None) -> Any:
         model = Baseline(self.settings.model, self.build(self.settings.model))
         if start:
-            model.load_state_dict({k: v for k, v in load_file(start).items() if not k.startswith("optimizer/")})
+            model.load_state_dict(without_optimizer(load_file(start)))
         return model

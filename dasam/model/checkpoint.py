@@ -17,7 +17,6 @@ from dasam_rt.errors import ModelError, first_line
 from dasam_rt.files import atomic
 
 FORMAT = 2
-ADDED_IN_2 = "decoder.detail.match."  # as made, it changes nothing: format 1 gives the results that it gave
 BEST = "best.safetensors"
 
 
@@ -63,20 +62,23 @@ def read_config(model: str | Path) -> ModelConfig:
         raise ModelError(f"{path} does not describe a DASAM model ({first_line(error)}).") from error
 
 
-def made_anew(network: DASAM, part: str) -> dict[str, torch.Tensor]:
-    """The starting values of one part: the same every time, so that a checkpoint keeps one identity."""
+def without_optimizer(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in tensors.items() if not name.startswith("optimizer/")}
+
+
+def added_in_format_2() -> dict[str, torch.Tensor]:
+    """An untrained colour match, which changes no result. Seeded, so that a checkpoint keeps one identity."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        fresh = ColourMatch().state_dict(prefix=part)
-    return fresh if network.decoder.detail else {}
+        return ColourMatch().state_dict(prefix="decoder.detail.match.")
 
 
 def load_checkpoint(model: str | Path) -> DASAM:
     network, path = DASAM(read_config(model)), find_checkpoint(model)
     stored, header = read_tensors(path)
-    tensors = {name: value for name, value in stored.items() if not name.startswith("optimizer/")}
-    if header["format"] == 1:
-        tensors |= made_anew(network, ADDED_IN_2)
+    tensors = without_optimizer(stored)
+    if header["format"] == 1 and network.config.compact:
+        tensors |= added_in_format_2()
     try:
         network.load_state_dict(tensors)
     except RuntimeError as error:

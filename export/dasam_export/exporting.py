@@ -79,15 +79,16 @@ def write_bundle(model: DASAM, source: str, folder: Path, options: ExportOptions
     torch_backend, sizes = TorchBackend(model), model.config.tiling.sizes
     own = own_tiles(options.tiles, sizes[-1], int8.TILES if options.int8 else OWN_TILES) if options.tiles else []
     on_own = [torch_backend.chain(tile) for tile in own]
+    calibration, unseen = on_own[::2], on_own[1::2]  # for INT8
     references = [torch_backend.chain(fitted(sample_picture(), size)) for size in sizes] + spread(on_own, OWN_TILES)
     if not all(np.isfinite(tensors["logits"]).all() for tensors in references):
         raise ModelError(f"{source} gives values that are not numbers, so its training failed. Nothing was written.")
     if options.int8 and options.tiles:
-        int8.check_tiles(on_own[1::2], options.tiles)
+        int8.check_tiles(unseen, options.tiles)
     graphs = write_graphs(model, references, folder, options)
     if options.int8:
-        log.info(f"Calibrating INT8 on {len(on_own[::2])} tiles.")
-        int8.quantise(folder / graphs["fp32"]["encoder"], on_own[::2], folder)
+        log.info(f"Calibrating INT8 on {len(calibration)} tiles.")
+        int8.quantise(folder / graphs["fp32"]["encoder"], calibration, folder)
         graphs["int8"] = graphs["fp32"] | {"encoder": int8.GRAPH}
     small = {
         n: v.astype(np.float16)
@@ -107,7 +108,7 @@ def write_bundle(model: DASAM, source: str, folder: Path, options: ExportOptions
     for precision in graphs:
         backend = OpenVINOBackend(Bundle(folder, manifest), precision=precision)
         if precision == "int8":
-            checks.append(int8.judge(backend, references[0], on_own[1::2]))
+            checks.append(int8.judge(backend, references[0], unseen))
             continue
         checks.append(compare(backend, references))
         log.info(checks[-1])
