@@ -83,7 +83,7 @@ def mirrored(height: int, width: int, picture: Path = SAMPLE, top: int = 0) -> n
     """Rows of an endless scene, made by mirroring a real picture."""
     rgb = colours_of(picture)
     unit = np.pad(rgb, ((0, rgb.shape[0]), (0, rgb.shape[1]), (0, 0)), mode="symmetric")
-    return unit[np.arange(top, top + height) % unit.shape[0]][:, np.arange(width) % unit.shape[1]]
+    return unit.take(np.arange(top, top + height), 0, mode="wrap").take(np.arange(width), 1, mode="wrap")
 
 
 def write_scene(path: Path, side: int, picture: Path = SAMPLE, top: int = 0, tiled: bool = True) -> Path:

@@ -1,165 +1,95 @@
 """The crops of each training step. A crop depends only on the seed, the step and its place in the batch."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 
-from dasam.training import augment
-from dasam.training.datasets import Dataset, Labelled, Piece, pieces_of
-from dasam.training.settings import Recipe
-from dasam.training.windows import Chooser, anywhere, around_water, on_a_shore, wettest
-from dasam_rt.pixels import DRY, UNOBSERVED, WATER, Pixels
+from dasam.training.augment import ground, sensor, water
+from dasam.training.augment.noise import grain, log_uniform, paste, patches
+from dasam.training.sampling import Crop, Sampler, mirrored, resized, turned
+from dasam.training.windows import anywhere, around_water, on_a_shore, wettest
+from dasam_rt.pixels import UNOBSERVED, WATER, Pixels
 from dasam_rt.tiling import zoom_for
 
-CACHE_BYTES = 1 << 30  # decoded pieces, over all loading processes
 SMALLEST = 16  # the side of the smallest image that is made
-Crop = tuple[np.ndarray, np.ndarray]  # uint8 colours and labels
+Painted = tuple[np.ndarray, np.ndarray]  # float32 colours from 0 to 1, and labels
 
 
-def turned(crop: Crop, rng: Generator) -> Crop:
-    turns, step = int(rng.integers(4)), rng.choice([1, -1])
-    return np.rot90(crop[0], turns)[::step], np.rot90(crop[1], turns)[::step]
+class Crops(Sampler):
+    def shore(self, size: int, rng: Generator, small: bool) -> Crop:
+        scale, choose = (1, around_water) if small else (log_uniform(rng, 0.45, 4), on_a_shore)
+        return self.scene_crop(self.pick_set(rng, ~self.is_chips), size, rng, scale, choose)
 
+    def with_water(self, image: np.ndarray, labels: np.ndarray, rng: Generator, small: bool) -> Painted:
+        """Adds the water of a scene, or a made-up lake, or ponds."""
+        size, kind = len(image), rng.random()
+        if kind < (0.4 if small else 0.12):
+            return water.flooded(image, labels, water.lake_shape(rng, size), rng)
+        if kind > (0.95 if small else 0.85):
+            return water.flooded(image, labels, water.pond_shapes(rng, size), rng)
+        rgb, shore = self.shore(size, rng, small)
+        if rng.random() < 0.3:
+            return water.flooded(image, labels, shore == WATER, rng)
+        over = rgb / np.float32(255)
+        over = water.other_water(over, shore, rng) if rng.random() < 0.4 else over
+        return paste(image, over, shore == WATER, rng), np.where(shore == WATER, shore, labels)
 
-def resized(crop: Crop, height: int, width: int) -> Crop:
-    rgb, labels = crop
-    if labels.shape == (height, width):
-        return crop
-
-    def resize(array: np.ndarray) -> np.ndarray:
-        return np.asarray(Image.fromarray(array).resize((width, height), Image.Resampling.BILINEAR))
-
-    water, unlabelled = (resize((labels == value).view(np.uint8) * 255) > 127 for value in (WATER, UNOBSERVED))
-    return resize(rgb), np.where(unlabelled, np.uint8(UNOBSERVED), water.view(np.uint8))
-
-
-def mirrored(crop: Crop, size: int) -> Crop:
-    """Cut or mirrored to a square, as the runtime pads a small image."""
-    rgb, labels = crop[0][:size, :size], crop[1][:size, :size]
-    padding = [(0, size - side) for side in labels.shape]
-    return np.pad(rgb, [*padding, (0, 0)], mode="symmetric"), np.pad(labels, padding, mode="symmetric")
-
-
-class Crops:
-    def __init__(self, datasets: list[Dataset], shares: Sequence[float], recipe: Recipe, workers: int = 1) -> None:
-        self.recipe = recipe
-        self.pieces = [pieces_of(dataset.train) for dataset in datasets]
-        self.areas = [np.cumsum([piece.area for piece in pieces]) for pieces in self.pieces]
-        self.shares = np.array(shares or [1.0] * len(datasets))
-        self.is_chips = np.array([dataset.is_chips for dataset in datasets])
-        self.cache: OrderedDict[Piece, Crop] = OrderedDict()
-        self.room = CACHE_BYTES // workers
-
-    def load(self, piece: Piece) -> Crop:
-        if piece not in self.cache:
-            labelled: Labelled = piece.read()
-            self.cache[piece] = labelled.pixels.filled(), labelled.labels
-            self.room -= 4 * piece.area
-            while self.room < 0 and len(self.cache) > 1:
-                self.room += 4 * self.cache.popitem(last=False)[0].area
-        self.cache.move_to_end(piece)
-        return self.cache[piece]
-
-    def pick_set(self, rng: Generator, among: np.ndarray | bool = True) -> int:
-        shares = self.shares * among
-        return int(rng.choice(len(shares), p=shares / shares.sum()))
-
-    def pick(self, index: int, rng: Generator, only_dry: bool = False) -> Piece:
-        areas = self.areas[index]
-        for _ in range(50):
-            piece = self.pieces[index][np.searchsorted(areas, rng.uniform(0, areas[-1]))]
-            if not only_dry or piece.example.labels == DRY:
-                break
-        return piece
-
-    def scene_crop(self, index: int, size: int, rng: Generator, scale: float, choose: Chooser) -> Crop:
-        """A window, enlarged `scale` times."""
-        piece = self.pick(index, rng)
-        rgb, labels = self.load(piece)
-        scale /= piece.example.scene.shrink
-        height, width = (max(1, min(side, round(size / scale))) for side in labels.shape)
-        window = choose(labels, height, width, rng)
-        shape = (size if side == round(size / scale) else max(1, round(side * scale)) for side in (height, width))
-        return mirrored(turned(resized((rgb[window], labels[window]), *shape), rng), size)
-
-    def chip_crop(self, index: int, size: int, rng: Generator, only_dry: bool = False, small: bool = False) -> Crop:
-        """One chip mirrored outwards, or a patchwork of several."""
-        first = self.pick(index, rng, only_dry)
-        native = min(self.load(first)[1].shape)
-        scale = 1 if small else augment.log_uniform(rng, *((1, 3) if native < 128 else (0.5, 2.5)))
-        side = max(16, round(min(native, 2 * max(size, self.recipe.crop)) * scale))
-        count = -(-size // side) if self.recipe.augment and rng.random() < (0.5 if native < 128 else 0.25) else 1
-        chips = [first] + [self.pick(index, rng, only_dry) for _ in range(count * count - 1)]
-        cells = [turned(resized(self.load(chip), side, side), rng) for chip in chips]
-        rows = [[np.hstack(part) for part in zip(*cells[i::count], strict=True)] for i in range(count)]
-        rgb, labels = (np.vstack(part) for part in zip(*rows, strict=True))
-        top, left = rng.integers(max(0, len(labels) - size) + 1, size=2)
-        return mirrored((rgb[top:, left:], labels[top:, left:]), size)
-
-    def shore(self, size: int, rng: Generator) -> Crop:
-        return self.scene_crop(
-            self.pick_set(rng, ~self.is_chips), size, rng, augment.log_uniform(rng, 0.45, 4), on_a_shore
-        )
-
-    def composed(self, index: int, size: int, rng: Generator, small: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Chips as the ground, with real water on top, and perhaps other ground in the shape of water."""
-        with_shore = rng.random() < (0.25 if small else 0.55)
-        rgb, labels = self.chip_crop(index, size, rng, with_shore, small)
+    def composed(self, index: int, size: int, rng: Generator, small: bool) -> Painted:
+        """Chips as the ground, perhaps with patches of other ground, and water on top."""
+        wet = rng.random() < (0.35 if small else 0.55)
+        rgb, labels = self.chip_crop(index, size, rng, wet, small)
         image = rgb / np.float32(255)
-        if not (labels == WATER).any() and rng.random() < 0.2:
-            image = augment.dull_ground(image, labels, rng)
-        if rng.random() < 0.25:  # or else anything pasted would be water
-            ground, ground_labels = self.chip_crop(index, size, rng, only_dry=True, small=small)
-            region = self.shore(size, rng)[1] == WATER
-            image = augment.paste(image, ground / np.float32(255), region, rng)
-            labels = np.where(region, ground_labels, labels)
-        if with_shore:
-            rgb, shore = self.shore(size, rng)
-            water = rgb / np.float32(255)
-            water = augment.other_water(water, shore, rng) if rng.random() < 0.6 else water
-            image = augment.paste(image, water, shore == WATER, rng)
-            labels = np.where(shore == WATER, shore, labels)
-        return image, labels
+        if not (labels == WATER).any() and (kind := rng.random()) < 0.24:
+            image = ground.winter(image, rng) if kind < 0.07 and not small else ground.dull_ground(image, labels, rng)
+        if rng.random() < (0.1 if small else 0.25):  # or else anything pasted would be water
+            rgb, other = self.chip_crop(index, size, rng, only_dry=True, small=small)
+            region = patches(rng, size)
+            image, labels = paste(image, rgb / np.float32(255), region, rng), np.where(region, other, labels)
+        return self.with_water(image, labels, rng, small) if wet else (image, labels)
 
     def open_water(self, size: int, rng: Generator) -> Crop:
         """Water with no shore in sight. Without such crops, a whole tile of rippled sea passes for land."""
         index, side = self.pick_set(rng, ~self.is_chips), int(rng.integers(size // 3, size + 1))
         for _ in range(12):
-            rgb, labels = self.scene_crop(index, side, rng, augment.log_uniform(rng, 0.9, 1.5), wettest)
+            rgb, labels = self.scene_crop(index, side, rng, log_uniform(rng, 0.9, 1.5), wettest)
             if (labels == WATER).all():
                 break
         rgb, labels = mirrored((rgb, labels), size)
         image = rgb / np.float32(255)
-        if rng.random() < 0.4:
-            image = augment.paste(image, augment.other_water(image, labels, rng), labels == WATER, rng)
-        return augment.other_sensor(image + augment.grain(rng, size, 0.035) * (rng.random() < 0.6), rng), labels
+        if rng.random() < 0.45:
+            image = paste(image, water.other_water(image, labels, rng), labels == WATER, rng)
+        return self.observed(image + grain(rng, size, 0.035) if rng.random() < 0.45 else image, labels, rng)
 
-    def recoloured(self, index: int, size: int, rng: Generator, small: bool) -> tuple[np.ndarray, np.ndarray]:
-        """A window of a scene, perhaps with other water or other ground."""
-        scale = 1 if small else augment.log_uniform(rng, *((0.7, 1.3) if rng.random() < 0.55 else (0.35, 4)))
-        choose = anywhere if rng.random() < 0.2 else around_water if small else on_a_shore
-        rgb, labels = self.scene_crop(index, size, rng, scale, choose)
+    def recoloured(self, index: int, size: int, rng: Generator, small: bool) -> Painted:
+        """A window of a scene, perhaps with other water, other ground or more water."""
+        scale = 1 if small else log_uniform(rng, *((0.7, 1.3) if rng.random() < 0.55 else (0.3, 4)))
+        more = rng.random() < (0.3 if small else 0.12)
+        choose = anywhere if more or rng.random() < 0.22 else around_water if small else on_a_shore
+        cut = self.rotated_crop if not small and rng.random() < 0.35 else self.scene_crop
+        rgb, labels = cut(index, size, rng, scale, choose)
         image = rgb / np.float32(255)
-        water = augment.other_water(image, labels, rng) if rng.random() < 0.33 else image
-        ground = augment.dull_ground(image, labels, rng) if rng.random() < 0.12 else image
-        return image if water is ground else augment.paste(ground, water, labels == WATER, rng), labels
+        over = water.other_water(image, labels, rng) if rng.random() < 0.33 else image
+        under = ground.dull_ground(image, labels, rng) if rng.random() < 0.1 else image
+        image = image if over is under else paste(under, over, labels == WATER, rng)
+        return self.with_water(image, labels, rng, small) if more else (image, labels)
+
+    def observed(self, image: np.ndarray, labels: np.ndarray, rng: Generator) -> Crop:
+        if rng.random() < 0.05:
+            image, labels = sensor.clouds(image, labels, rng)
+        if rng.random() < 0.08:
+            image = sensor.veil(image, rng)
+        rgb = sensor.other_sensor(image, rng)
+        if rng.random() < 0.06:
+            valid = sensor.footprint(len(image), rng)
+            return Pixels(rgb, valid).filled(), np.where(valid, labels, np.uint8(UNOBSERVED))
+        return rgb, labels
 
     def augmented(self, index: int, size: int, rng: Generator, small: bool = False) -> Crop:
         image, labels = (self.composed if self.is_chips[index] else self.recoloured)(index, size, rng, small)
-        if not small and rng.random() < (0.15 if self.is_chips[index] else 0.04):
-            image, labels = augment.road(image, labels, rng)
-        if rng.random() < 0.1:
-            image = augment.shade(image, rng)
-        if rng.random() < 0.05:
-            image, labels = augment.clouds(image, labels, rng)
-        rgb = augment.other_sensor(image, rng)
-        if rng.random() < 0.06:
-            valid = augment.footprint(size, rng)
-            return Pixels(rgb, valid).filled(), np.where(valid, labels, np.uint8(UNOBSERVED))
-        return rgb, labels
+        if not small and rng.random() < (0.15 if self.is_chips[index] else 0.03):
+            image, labels = ground.road(image, labels, rng)
+        if rng.random() < 0.12:
+            image = ground.shade(image, rng)
+        return self.observed(image, labels, rng)
 
     def small_image(self, index: int, size: int, rng: Generator) -> Crop:
         """Enlarged and mirrored as the runtime does it. If only chips looked so, the look would mean "dry"."""

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import multiprocessing
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ from dasam_rt.prompts import sample_prompts
 
 SAVE_SECONDS = 120
 LOG_STEPS = 25
+MOST_WORKERS = 16  # processes that make crops for one GPU
 
 
 def random_prompts(coarse: Tensor, rngs: list[np.random.Generator], wrong: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -50,10 +52,12 @@ def synthetic_views(pixels: Tensor, rngs: list[np.random.Generator]) -> Tensor:
 def make_optimizer(model: DASAM, recipe: Recipe) -> torch.optim.AdamW:
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
+        rate = recipe.decoder_rate if name.startswith("decoder.") and "decoder.detail" not in name else recipe.rate
+        if name.startswith("encoder.") and not parameter.requires_grad:
+            rate = recipe.encoder_rate
+            parameter.requires_grad_(rate > 0)
         if parameter.requires_grad:
-            from_sam = name.startswith("decoder.") and not name.startswith("decoder.detail")
-            decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-            groups[recipe.decoder_rate if from_sam else recipe.rate, decay].append(parameter)
+            groups[rate, recipe.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
     return torch.optim.AdamW(
         [{"params": group, "peak": rate, "weight_decay": decay} for (rate, decay), group in groups.items()], fused=True
     )
@@ -73,6 +77,7 @@ class Trainer:
             # SegFormer trains alone at first, and the contrastive head may rest for a step.
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
         )
+        torch.backends.cudnn.benchmark = True  # a run has few shapes
         torch.manual_seed(self.recipe.seed)
         start = self.run.resume if self.run.resume.exists() else settings.init
         self.model = self.make_model(start)
@@ -80,13 +85,16 @@ class Trainer:
         processes = self.accelerator.num_processes
         if self.recipe.batch % processes:
             raise UsageError(f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. Set --batch.")
-        self.workers = min(8, usable_cores() // processes - 1) if gpu else usable_cores() // processes // 4
-        self.crops = Crops(self.datasets, settings.data.shares, self.recipe, max(1, self.workers))
+        cores = usable_cores() // processes
+        self.workers = min(MOST_WORKERS, max(0, cores - 1)) if gpu else cores // 4
+        self.crops = Crops(self.datasets, settings.data.shares, self.recipe)
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not start and not self.steps[-1].coarse_only:
             self.start_fusion()
         if self.recipe.gradient_checkpointing:
             self.model.checkpoint_gradients()
+        if gpu and self.recipe.compile:
+            self.model.compile_blocks()
         if gpu and processes > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
         self.wrapped, self.optimizer = self.accelerator.prepare(self.model, make_optimizer(self.model, self.recipe))
@@ -110,6 +118,8 @@ class Trainer:
 
     def batches(self) -> DataLoader:
         orders = [(step.number, step.crop, self.places(step)) for step in self.steps[self.done :]]
+        if self.workers and orders:
+            self.crops.share_among(self.workers, forked=multiprocessing.get_start_method() == "fork")
         pin = self.accelerator.device.type == "cuda"
         return DataLoader(self.crops, None, sampler=orders, num_workers=self.workers, pin_memory=pin)  # type: ignore[arg-type]
 

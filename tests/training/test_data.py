@@ -1,8 +1,12 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from dasam.training import augment, crops, windows
+from dasam.training import crops, sampling, windows
+from dasam.training.augment import ground, sensor
+from dasam.training.augment import water as waters
 from dasam.training.datasets import evaluation_sets, load_datasets, pieces_of
 from dasam.training.settings import DataSettings, Recipe
 from dasam_rt import DasamError
@@ -97,10 +101,10 @@ def test_crops_keep_their_labels_aligned_and_memory_bounded(tmp_path, monkeypatc
     for name in "ab":
         write(tmp_path / f"images/{name}.tif", picture(water))
         write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
-    monkeypatch.setattr(crops, "CACHE_BYTES", 1)
+    monkeypatch.setattr(sampling, "CACHE_BYTES", 1)
     source, rng = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe()), np.random.default_rng(0)
-    for scale in (0.4, 1, 1.3, 4):
-        rgb, labels = source.scene_crop(0, 128, rng, scale, windows.on_a_shore)
+    for scale, cut in product((0.4, 1, 1.3, 4), (source.scene_crop, source.rotated_crop)):
+        rgb, labels = cut(0, 128, rng, scale, windows.on_a_shore)
         assert labels.shape == (128, 128) and np.mean((rgb[..., 2] > rgb[..., 0]) != labels) < 0.01
     assert len(source.cache) == 1 and next(iter(source.cache)).area == 1400 * 180
 
@@ -124,16 +128,16 @@ def test_a_small_image_is_cropped_around_a_lake_and_keeps_its_labels(tmp_path, m
     for name in "ab":
         write(tmp_path / f"images/{name}.tif", picture(water))
         write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
-    for change in ("other_water", "dull_ground", "shade"):
-        monkeypatch.setattr(augment, change, lambda image, *_: image)
-    monkeypatch.setattr(augment, "other_sensor", lambda image, rng: augment.to_bytes(image))
+    for module, change in ((waters, "other_water"), (ground, "dull_ground"), (ground, "shade")):
+        monkeypatch.setattr(module, change, lambda image, *_: image)
+    monkeypatch.setattr(sensor, "other_sensor", lambda image, rng: sensor.to_bytes(image))
     source = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe(small_share=1))
     rgb, labels = source[0, 128, range(60)]
     assert np.median(np.mean((rgb[..., 2] > rgb[..., 0]) != labels, axis=(1, 2))) < 0.005
     assert np.mean(labels == 1) > 10 * water.mean()
 
 
-@pytest.mark.parametrize("cover", [augment.road, augment.clouds])
+@pytest.mark.parametrize("cover", [ground.road, sensor.clouds])
 def test_water_that_is_covered_is_labelled_dry_and_the_rest_stays(cover):
     image, water, hidden = np.zeros((96, 96, 3), "f"), np.ones((96, 96), np.uint8), 0
     for seed in range(10):
