@@ -72,7 +72,7 @@ class DASAM(nn.Module):
         """On a GPU, and only a ViT's: Hiera takes many sizes of tile, and would compile for longer than it runs."""
         if self.config.vit and find_spec("triton"):  # PyTorch for Windows comes without it
             for block in self.encoder.backbone.blocks:
-                block.compile()
+                block.forward = torch.compile(block.forward, dynamic=False)
 
     def forward(
         self,

@@ -91,10 +91,10 @@ class Trainer:
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not start and not self.steps[-1].coarse_only:
             self.start_fusion()
+        if gpu and self.recipe.compile:  # first: nothing is compiled through a checkpoint
+            self.model.compile_blocks()
         if self.recipe.gradient_checkpointing:
             self.model.checkpoint_gradients()
-        if gpu and self.recipe.compile:
-            self.model.compile_blocks()
         if gpu and processes > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
         self.wrapped, self.optimizer = self.accelerator.prepare(self.model, make_optimizer(self.model, self.recipe))
