@@ -35,7 +35,7 @@ class Crops(Sampler):
 
     def composed(self, index: int, size: int, rng: Generator, small: bool) -> Painted:
         """Chips as the ground, perhaps with patches of other ground, and water on top."""
-        wet = rng.random() < (0.35 if small else 0.55)
+        wet = rng.random() < (0.3 if small else 0.5)
         rgb, labels = self.chip_crop(index, size, rng, wet, small)
         image = rgb / np.float32(255)
         if not (labels == WATER).any() and (kind := rng.random()) < 0.24:
@@ -55,7 +55,7 @@ class Crops(Sampler):
                 break
         rgb, labels = mirrored((rgb, labels), size)
         image = rgb / np.float32(255)
-        if rng.random() < 0.45:
+        if rng.random() < 0.35:
             image = paste(image, water.other_water(image, labels, rng), labels == WATER, rng)
         return self.observed(image + grain(rng, size, 0.035) if rng.random() < 0.45 else image, labels, rng)
 

@@ -53,7 +53,7 @@ def make_optimizer(model: DASAM, recipe: Recipe) -> torch.optim.AdamW:
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         rate = recipe.decoder_rate if name.startswith("decoder.") and "decoder.detail" not in name else recipe.rate
-        if name.startswith("encoder.") and not parameter.requires_grad:
+        if ".sam." in name:
             rate = recipe.encoder_rate
             parameter.requires_grad_(rate > 0)
         if parameter.requires_grad:
