@@ -89,7 +89,7 @@ def main() -> None:
     for pixels, labels in (piece.read() for piece in pieces_of(examples)):
         first = np.where(labels == UNOBSERVED, labels, segmenter.segment(pixels.filled()))
         for name, rgb, *expected in trials(pixels.filled(), labels, first):
-            mask = segmenter.segment(np.ascontiguousarray(rgb))
+            mask = first if name == "unchanged" else segmenter.segment(np.ascontiguousarray(rgb))
             weight = 1 / mask.size if name.startswith("close") else 1
             counts[name] += weight * np.array([astuple(Confusion.of(mask, other)) for other in expected])
     results = {name: [Confusion(*row).iou for row in both] for name, both in counts.items()}

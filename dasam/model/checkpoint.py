@@ -54,12 +54,16 @@ def find_checkpoint(model: str | Path) -> Path:
     raise ModelError(f"{model} is not a checkpoint, a run folder with a {BEST}, or 'default'.")
 
 
-def read_config(model: str | Path) -> ModelConfig:
-    path = find_checkpoint(model)
+def config_in(header: dict, path: Path) -> ModelConfig:
     try:
-        return TypeAdapter(ModelConfig).validate_python(read_tensors(path)[1]["config"])
+        return TypeAdapter(ModelConfig).validate_python(header["config"])
     except (KeyError, ValidationError) as error:
         raise ModelError(f"{path} does not describe a DASAM model ({first_line(error)}).") from error
+
+
+def read_config(model: str | Path) -> ModelConfig:
+    path = find_checkpoint(model)
+    return config_in(read_tensors(path)[1], path)
 
 
 def without_optimizer(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -74,9 +78,9 @@ def added_in_format_2() -> dict[str, torch.Tensor]:
 
 
 def load_checkpoint(model: str | Path) -> DASAM:
-    network, path = DASAM(read_config(model)), find_checkpoint(model)
+    path = find_checkpoint(model)
     stored, header = read_tensors(path)
-    tensors = without_optimizer(stored)
+    network, tensors = DASAM(config_in(header, path)), without_optimizer(stored)
     if header["format"] == 1 and network.config.compact:
         tensors |= added_in_format_2()
     try:

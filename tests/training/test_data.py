@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from dasam.training import crops, sampling, windows
 from dasam.training.augment import ground, sensor
@@ -148,3 +149,27 @@ def test_water_that_is_covered_is_labelled_dry_and_the_rest_stays(cover):
         ) > 0.99
         hidden += np.sum(labels == 0)
     assert hidden > 5000
+
+
+@pytest.mark.parametrize("shape", [waters.lake_shape, waters.pond_shapes])
+@pytest.mark.parametrize("size", [16, 97])
+def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
+    checks = (np.indices((size, size, 3))[:2].sum(axis=0) % 2 * 0.8).astype("f")
+    offshore = 0
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        image, labels = waters.flooded(checks, np.zeros((size, size), np.uint8), shape(rng, size), rng)
+        contrast = np.abs(np.diff(image[..., 0], axis=0, append=0))
+        assert image.dtype == np.float32 and labels.dtype == np.uint8
+        wet, dry = (ndimage.binary_erosion(labels == label, iterations=4) for label in (1, 0))
+        assert np.sum(contrast[wet] > 0.3) + np.sum(contrast[dry] < 0.3) <= 0.002 * size**2
+        offshore += wet.sum()
+    assert offshore > 1000 or size == 16
+
+
+@pytest.mark.parametrize(("forked", "room", "held"), [(True, 1 << 30, 3), (False, 1 << 30, 0), (True, 1000, 0)])
+def test_loading_processes_share_the_data_or_the_room(labelled, monkeypatch, forked, room, held):
+    monkeypatch.setattr(sampling, "CACHE_BYTES", room)
+    source = crops.Crops(load_datasets(DataSettings((str(labelled),))), (), Recipe())
+    source.share_among(4, forked)
+    assert len(source.cache) == held and (held or source.room == room // 4)
