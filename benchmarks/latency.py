@@ -18,29 +18,25 @@ from dasam_rt import Segmenter
 from dasam_rt.backends import BACKENDS, ON_GPU, obstacle
 from dasam_rt.backends.base import Backend
 from dasam_rt.backends.hardware import gpu_present
-from dasam_rt.bundle import Bundle
 from harness import bundle_of, hardware, mirrored, save_json, show, untrained_paper
 from memory import peak_megabytes
 
 PAPER_SECONDS = 0.34
-EAGER, FASTEST, BASELINE = "torch eager", "torch", "torch bf16 compiled"
+EAGER, COMPILED, BASELINE = "torch eager", "torch fp16 compiled", "torch bf16 compiled"
 STAGES = ("segformer", "encoder", "decoder")
 
 
 def torch_backend(checkpoint: Path | str, name: str) -> Backend:
-    """DASAM's own on a GPU, or the same model run plainly: eagerly in FP32, or compiled under bf16 autocast."""
     import torch
 
     from dasam.model.backend import TorchBackend
     from dasam.model.checkpoint import load_checkpoint
 
     model = load_checkpoint(checkpoint)
-    batch = len(model.config.tiling.grid((1024, 1024))) if torch.cuda.is_available() else 1
-    if name == FASTEST:
-        return TorchBackend.fastest(model, batch)
-    backend = TorchBackend(model.cuda() if torch.cuda.is_available() else model, batch)
+    if name == EAGER:
+        return TorchBackend(model.cuda() if torch.cuda.is_available() else model)
+    backend = TorchBackend.fastest(model)
     if name == BASELINE:
-        backend.modules = [torch.compile(module, dynamic=False) for module in backend.modules]
         backend.autocast = lambda: torch.autocast("cuda", torch.bfloat16)  # type: ignore[method-assign]
     return backend
 
@@ -55,22 +51,16 @@ def repeat(action: Callable[[], object], seconds: float, least: int) -> dict[str
 
 
 def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[str, Any]:
-    if name in BACKENDS:
-        bundle = Bundle.open(model)
-        segmenter = Segmenter(bundle, name, batch=len(bundle.manifest.tiling.grid((1024, 1024))))
-    else:
-        segmenter = Segmenter(backend=torch_backend(model, name))
+    segmenter = Segmenter(model, name if name in BACKENDS else torch_backend(model, name), batch=1)
     image, backend = mirrored(1024, 1024), segmenter.backend
     for _ in range(3 if gpu_present() else 1):
         segmenter.segment(image)
     row: dict[str, Any] = {"backend": name, "precision": "bf16" if name == BASELINE else backend.precision}
     row |= {"total": repeat(lambda: segmenter.segment(image), seconds, least), "peak_mb": peak_megabytes()}
     grid = backend.tiling.grid((1024, 1024))
-    samples = {}
-    if name != BASELINE:  # which would compile again
-        tensors = backend.chain(image[None, : grid.tile, : grid.tile].copy())
-        for index, stage in enumerate(STAGES):
-            samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
+    tensors, samples = backend.chain(image[None, : grid.tile, : grid.tile].copy()), {}
+    for index, stage in enumerate(STAGES):
+        samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
     backend.close()
     return row | {"tile": grid.tile, "tiles": len(grid), "streams": getattr(backend, "streams", 1)} | samples
 
@@ -117,7 +107,7 @@ def report(rows: list[dict[str, Any]]) -> None:
             row["preset"],
             row["backend"],
             f"{row['tiles']} × {row['tile']}²",
-            *(cell(row[part]) if part in row else "-" for part in (*STAGES, "total")),
+            *(cell(row[part]) for part in (*STAGES, "total")),
             row["total"]["runs"],
             f"{row['peak_mb']:,.0f}",
             speed_up(row, EAGER),
@@ -126,7 +116,7 @@ def report(rows: list[dict[str, Any]]) -> None:
         for row in rows
     ]
     show("Milliseconds, median / p95. A stage is timed alone, with its copies; memory is the host's.", header, lines)
-    for row in (row for row in rows if row["preset"] == "paper" and row["backend"] in (*ON_GPU, FASTEST)):
+    for row in (row for row in rows if row["preset"] == "paper" and row["backend"] in ON_GPU):
         print(f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100.")
 
 
@@ -156,7 +146,7 @@ def main() -> None:
     if gpu_present():
         import torch
 
-        names += [FASTEST, BASELINE] * torch.cuda.is_available()
+        names += [COMPILED, BASELINE] * torch.cuda.is_available()
     presets = options.preset or ("compact", "paper")
     checkpoints: dict[str, Path | str] = {name: untrained_paper() if name == "paper" else "default" for name in presets}
     for preset, checkpoint in checkpoints.items():

@@ -1,11 +1,10 @@
 """Steps a second of `dasam train`, the share spent waiting for data, and peak memory.
 
 On a GPU, the `paper` preset also runs as a plain FP16 PyTorch loop: transformers' own attention, no gradient
-checkpointing or compiling, and the largest batch that then fits the whole GPU. DASAM's loop is held to 24 GB.
+checkpointing, and the largest batch that then fits.
 """
 
 import argparse
-import gc
 import tempfile
 import time
 from pathlib import Path
@@ -20,8 +19,6 @@ from dasam.training.settings import resolve
 from harness import mirrored, save_json, show
 from memory import peak_megabytes
 
-BUDGET = 22.5e9  # what a 24 GB card leaves to PyTorch
-
 
 def make_plain(trainer: Trainer) -> None:
     """Each block becomes transformers' own forward pass, with the adapters hooked around its attention."""
@@ -33,14 +30,11 @@ def make_plain(trainer: Trainer) -> None:
 
 
 def measure(flags: dict[str, Any], steps: int, scratch: Path, plain: bool = False) -> dict[str, Any]:
-    gc.collect()  # the last loop's model
     gpu, trainer = torch.cuda.is_available(), Trainer(resolve(**flags), scratch / "run")
     if plain:
         make_plain(trainer)
     if gpu:
-        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        torch.cuda.set_per_process_memory_fraction(1.0 if plain else min(1.0, BUDGET / torch.cuda.mem_get_info()[1]))
     batches, waits, totals = iter(trainer.batches()), [], []
     for step in trainer.steps[: steps + 2]:
         started = time.perf_counter()
@@ -65,7 +59,6 @@ def main() -> None:
         "--preset", choices=("compact", "paper"), default="paper" if torch.cuda.is_available() else "compact"
     )
     parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--batch", type=int, help="the preset's if left out")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -78,9 +71,10 @@ def main() -> None:
             "model": {"preset": options.preset, "segformer": "scratch"},
             "data": {"folders": [scratch]},
         }
-        rows = [measure(flags | {"train": {"coarse_share": 0, "batch": options.batch}}, options.steps, Path(scratch))]
+        rows = [measure(flags | {"train": {"coarse_share": 0}}, options.steps, Path(scratch))]
         for batch in (16, 8, 4, 2, 1) if options.preset == "paper" and torch.cuda.is_available() else ():
-            recipe = {"coarse_share": 0, "batch": batch, "gradient_checkpointing": False, "compile": False}
+            torch.cuda.empty_cache()
+            recipe = {"coarse_share": 0, "batch": batch, "gradient_checkpointing": False}
             try:
                 rows.append(measure(flags | {"train": recipe}, options.steps, Path(scratch), plain=True))
                 break

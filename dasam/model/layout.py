@@ -30,8 +30,7 @@ def convolution(width_in: int, width_out: int, kernel: int, stride: int = 1) -> 
 
 
 def enlarge(x: Tensor, factor: int) -> Tensor:
-    # Autocast enlarges in FP32, which would double the memory of all that follows.
-    return F.interpolate(x, scale_factor=factor, mode="bilinear").to(x.dtype) if factor > 1 else x
+    return F.interpolate(x, scale_factor=factor, mode="bilinear") if factor > 1 else x
 
 
 def to_windows(x: Tensor, window: int) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -67,12 +66,6 @@ class DASAM(nn.Module):
         """Recompute the encoders' activations in the backward pass, so that the whole batch fits."""
         for module in (*self.encoder.backbone.blocks, self.segformer.backbone):
             module.forward = partial(checkpoint, module.forward, use_reentrant=False)
-
-    def compile_blocks(self) -> None:
-        """On a GPU, and only a ViT's: Hiera takes many sizes of tile, and would compile for longer than it runs."""
-        if self.config.vit and find_spec("triton"):  # PyTorch for Windows comes without it
-            for block in self.encoder.backbone.blocks:
-                block.forward = torch.compile(block.forward, dynamic=False)
 
     def forward(
         self,

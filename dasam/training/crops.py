@@ -38,8 +38,8 @@ class Crops(Sampler):
         wet = rng.random() < (0.3 if small else 0.5)
         rgb, labels = self.chip_crop(index, size, rng, wet, small)
         image = rgb / np.float32(255)
-        if not (labels == WATER).any() and (kind := rng.random()) < 0.24:
-            image = ground.winter(image, rng) if kind < 0.07 and not small else ground.dull_ground(image, labels, rng)
+        if not (labels == WATER).any() and (kind := rng.random()) < (0.2 if small else 0.38):
+            image = ground.winter(image, rng) if kind < 0.2 and not small else ground.dull_ground(image, labels, rng)
         if rng.random() < (0.1 if small else 0.25):  # or else anything pasted would be water
             rgb, other = self.chip_crop(index, size, rng, only_dry=True, small=small)
             region = patches(rng, size)

@@ -34,7 +34,6 @@ from dasam_rt.prompts import sample_prompts
 
 SAVE_SECONDS = 120
 LOG_STEPS = 25
-MOST_WORKERS = 16  # processes that make crops for one GPU
 
 
 def random_prompts(coarse: Tensor, rngs: list[np.random.Generator], wrong: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,12 +51,10 @@ def synthetic_views(pixels: Tensor, rngs: list[np.random.Generator]) -> Tensor:
 def make_optimizer(model: DASAM, recipe: Recipe) -> torch.optim.AdamW:
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
-        rate = recipe.decoder_rate if name.startswith("decoder.") and "decoder.detail" not in name else recipe.rate
-        if ".sam." in name:
-            rate = recipe.encoder_rate
-            parameter.requires_grad_(rate > 0)
         if parameter.requires_grad:
-            groups[rate, recipe.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+            from_sam = name.startswith("decoder.") and not name.startswith("decoder.detail")
+            decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
+            groups[recipe.decoder_rate if from_sam else recipe.rate, decay].append(parameter)
     return torch.optim.AdamW(
         [{"params": group, "peak": rate, "weight_decay": decay} for (rate, decay), group in groups.items()], fused=True
     )
@@ -77,7 +74,6 @@ class Trainer:
             # SegFormer trains alone at first, and the contrastive head may rest for a step.
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
         )
-        torch.backends.cudnn.benchmark = True  # a run has few shapes
         torch.manual_seed(self.recipe.seed)
         start = self.run.resume if self.run.resume.exists() else settings.init
         self.model = self.make_model(start)
@@ -86,13 +82,11 @@ class Trainer:
         if self.recipe.batch % processes:
             raise UsageError(f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. Set --batch.")
         cores = usable_cores() // processes
-        self.workers = min(MOST_WORKERS, max(0, cores - 1)) if gpu else cores // 4
+        self.workers = min(8, max(0, cores - 1)) if gpu else cores // 4
         self.crops = Crops(self.datasets, settings.data.shares, self.recipe)
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not start and not self.steps[-1].coarse_only:
             self.start_fusion()
-        if gpu and self.recipe.compile:  # first: nothing is compiled through a checkpoint
-            self.model.compile_blocks()
         if self.recipe.gradient_checkpointing:
             self.model.checkpoint_gradients()
         if gpu and processes > 1:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from dasam.model.checkpoint import BEST, read_tensors, write_tensors
 from dasam.model.network import DASAM
-from dasam.training.settings import Settings, validated
+from dasam.training.settings import Settings
 from dasam_rt.errors import UsageError
 from dasam_rt.files import remove_partials, write_text
 
@@ -23,14 +23,6 @@ RUNS = Path("runs")
 def newest_run() -> Path | None:
     checkpoints = list(RUNS.glob(f"*/{BEST}"))
     return max(checkpoints, key=lambda path: path.stat().st_mtime).parent if checkpoints else None
-
-
-def stored_settings(path: Path) -> Settings | None:
-    """A setting that is newer than the file has its default."""
-    try:
-        return validated(Settings, json.loads(path.read_bytes()))
-    except (OSError, ValueError, UsageError):
-        return None
 
 
 class Run:
@@ -45,7 +37,7 @@ class Run:
         if self.folder.is_file():
             raise UsageError(f"{self.folder} is a file. Give -o a folder for the run.")
         started = self.best.exists() or self.resume.exists()
-        if started and stored_settings(saved) != settings:
+        if started and not (saved.exists() and saved.read_text(encoding="utf-8") == self.text):
             raise UsageError(
                 f"{self.folder} holds a run with other settings. Repeat its command, or choose another -o."
             )

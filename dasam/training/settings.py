@@ -42,7 +42,6 @@ class Recipe:
     crop: Crop = 256
     rate: Positive = 1e-3
     decoder_rate: Positive = 2e-4  # for SAM's own decoder, where it is trained
-    encoder_rate: Weight = 0  # for SAM's own encoder, which 0 keeps frozen
     weight_decay: Weight = 0.02
     warmup_share: Share = 0.03
     coarse_share: Share = 0.25  # of the steps, for a SegFormer from scratch to train alone first
@@ -56,7 +55,6 @@ class Recipe:
     wrong_prompts: Share = 0.2  # crops given another crop's prompts, so that the decoder cannot just obey
     freeze_norm: bool = False
     gradient_checkpointing: bool = False
-    compile: bool = True  # a ViT's blocks, on a GPU
     precision: Literal["fp16", "bf16", "no"] = "fp16"  # on a GPU
     validations: Count = 8
     seed: Seed = 0

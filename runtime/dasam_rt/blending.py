@@ -18,7 +18,7 @@ def reduce(plane: np.ndarray, factor: int) -> np.ndarray:
 
 
 def grown(array: np.ndarray, rows: int) -> np.ndarray:
-    """With zeros below. `np.pad` takes several times as long, which shows beside a GPU."""
+    """With zeros below. `np.pad` takes several times as long."""
     result = np.zeros((rows, array.shape[1]), array.dtype)
     result[: len(array)] = array
     return result

@@ -90,7 +90,7 @@ class Bundle:
         return cls(folder, manifest)
 
     def __str__(self) -> str:
-        name = "default model" if self.folder == DEFAULT_BUNDLE else str(self.folder)
+        name = "default model" if self.folder == DEFAULT_BUNDLE else f"model in {self.folder}"
         return f"{name} ({self.manifest.preset}, {self.manifest.model_id})"
 
     def graph(self, precision: str, index: int) -> Path:

@@ -45,25 +45,6 @@ def test_frozen_weights_stay_and_all_others_get_a_gradient(trainer, preset):
             assert value.grad is not None and (value.grad.any() or (preset == "compact" and "attention" in name)), name
 
 
-def test_an_encoder_rate_trains_sams_blocks_at_that_rate(trainer):
-    run = trainer(coarse_share=0, encoder_rate=1e-5)
-    backbone = run.model.encoder.backbone
-    weights = backbone.blocks[0].sam.attn.qkv.weight, backbone.patches.weight
-    before = [weight.clone() for weight in weights]
-    next(run.train())
-    moved = [(weight - old).abs().max().item() for weight, old in zip(weights, before, strict=True)]
-    assert moved == [pytest.approx(1e-5, rel=0.05), 0]  # Adam's first step is its rate
-
-
-def test_a_run_saved_before_a_setting_existed_carries_on(trainer, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    next(trainer().train())
-    saved = json.loads((path := tmp_path / "run/settings.json").read_text())
-    del saved["train"]["encoder_rate"], saved["train"]["compile"]
-    path.write_text(json.dumps(saved))
-    assert trainer().done == 1
-
-
 @pytest.mark.parametrize("part", ["points", "box", "mask", "fusion", "adapters", "contrastive"])
 def test_each_part_of_table_5_can_be_left_out(trainer, part):
     run = trainer(model={part: False}, coarse_share=0)

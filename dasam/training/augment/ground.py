@@ -40,7 +40,7 @@ def winter(image: np.ndarray, rng: Generator) -> np.ndarray:
     texture = (grey - grey.mean()) / (grey.std() + np.float32(1e-3))
     snow = np.float32(rng.uniform(0.8, 1)) + np.minimum(texture, 0.5) * np.float32(log_uniform(rng, 0.01, 0.1))
     dark = (np.array([0.14, 0.22, 0.3]) * rng.uniform(0.4, 1.8) * np.exp(rng.normal(0, 0.12, 3))).astype("f")
-    return paste(snow, dark * np.exp(np.clip(texture, -3, 3) * rng.uniform(0.1, 0.4)), patches(rng, size), rng)
+    return paste(snow, dark * np.exp(np.clip(texture, -3, 3) * rng.uniform(0.08, 0.35)), patches(rng, size), rng)
 
 
 def shade(image: np.ndarray, rng: Generator) -> np.ndarray:
