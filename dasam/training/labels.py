@@ -48,7 +48,8 @@ class Drawn:
             missing = ~np.isfinite(classes) | ((classes == file.nodata) & (file.nodata not in (0, 1, 255)))
         if colours is None:
             return cls(classes, None, missing, lossy)
-        if np.ptp(np.moveaxis(colours, -1, 0).copy(), axis=0).max() <= (LOSSY_TOLERANCE if lossy else 0):
+        planes = np.moveaxis(colours, -1, 0).copy()  # numpy is slow to reduce a short last axis
+        if np.ptp(planes, axis=0).max() <= (LOSSY_TOLERANCE if lossy else 0):
             return cls(colours[..., 0], colours, missing, lossy)  # grey, saved as colour or with a palette
         return cls(classes if len(values) == 1 else None, colours, missing, lossy)
 

@@ -17,13 +17,6 @@ def reduce(plane: np.ndarray, factor: int) -> np.ndarray:
     return np.asarray(Image.fromarray(plane).reduce(factor))
 
 
-def grown(array: np.ndarray, rows: int) -> np.ndarray:
-    """With zeros below. `np.pad` takes several times as long."""
-    result = np.zeros((rows, array.shape[1]), array.dtype)
-    result[: len(array)] = array
-    return result
-
-
 @dataclass
 class TileRow:
     """A row of tiles that has been read, and waits for its logits."""
@@ -92,26 +85,22 @@ class Mosaic:
         if zoom > 1:
             enlarged = (rgb.shape[1] * zoom, rgb.shape[0] * zoom)
             rgb = np.asarray(Image.fromarray(rgb).resize(enlarged, Image.Resampling.BILINEAR))
-        if rgb.shape[:2] == (size, size):
-            return np.ascontiguousarray(rgb)
         return np.pad(rgb, ((0, size - rgb.shape[0]), (0, size - rgb.shape[1]), (0, 0)), mode="symmetric")
 
     def blend(self, row: TileRow, logits: Iterator[np.ndarray]) -> Iterator[Strip]:
         """Takes one item of `logits` for each tile of `row`, and gives the rows that are then final."""
         grid, window = self.grid, self.grid.rows.window(row.index)
         offset, bottom = window.start - self.top, min(self.source.shape[0], window.stop * grid.shrink)
-        self.sum = grown(self.sum, offset + grid.rows.span)
-        self.valid = grown(self.valid, bottom - self.top * grid.shrink)
+        self.sum = np.pad(self.sum, ((0, offset + grid.rows.span - len(self.sum)), (0, 0)))
+        self.valid = np.pad(self.valid, ((0, bottom - self.top * grid.shrink - len(self.valid)), (0, 0)))
         if row.valid is not None:
             self.valid[offset * grid.shrink :] = row.valid
         for column in row.columns:
             tile = next(logits)[: grid.rows.span * grid.zoom, : grid.columns.span * grid.zoom]
             if grid.zoom > 1:
                 tile = reduce(tile, grid.zoom)
-            if len(grid) > 1:
-                tile = tile * self.row_weights[row.index][:, None]
-                tile *= self.column_weights[column]
-            self.sum[offset:, grid.columns.window(column)] += tile
+            weighted = tile * self.row_weights[row.index][:, None] * self.column_weights[column]
+            self.sum[offset:, grid.columns.window(column)] += weighted
         finished = self.boundary(row.index + 1)
         if row.index in self.block:
             yield from (self.strip(*rows) for rows in self.chunks(self.boundary(row.index), finished))
