@@ -16,7 +16,7 @@ from torch import nn
 from baselines import BaselineTrainer, DeepLab, pvt_v2, segformer
 from dasam.model.backend import TorchBackend
 from dasam.model.config import ModelConfig
-from dasam.training.datasets import evaluation_sets
+from dasam.training.data.datasets import evaluation_sets
 from dasam.training.evaluation import estimates, resampled, score
 from dasam.training.loop import Trainer
 from dasam.training.settings import DataSettings, resolve

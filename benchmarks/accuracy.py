@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from dasam.training.datasets import evaluation_sets, pieces_of, spread
+from dasam.training.data.datasets import evaluation_sets, pieces_of, spread
 from dasam.training.evaluation import segmenter_for
-from dasam.training.sampling import resized
+from dasam.training.data.sampling import resized
 from dasam.training.settings import DataSettings
 from dasam_rt.metrics import Confusion
 from dasam_rt.pixels import UNOBSERVED, WATER

@@ -9,7 +9,7 @@ import numpy as np
 
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import load_checkpoint
-from dasam.training.datasets import evaluation_sets, pieces_of
+from dasam.training.data.datasets import evaluation_sets, pieces_of
 from dasam.training.settings import DataSettings
 from dasam_rt import Segmenter
 from dasam_rt.backends import ON_GPU, backend_class, obstacle, open_backend

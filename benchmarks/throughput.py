@@ -22,7 +22,7 @@ from dasam_rt.backends import obstacle
 from dasam_rt.blending import Mosaic
 from dasam_rt.bundle import MANIFEST, Bundle
 from dasam_rt.scene import open_scene
-from dasam_rt.tiling import Tiling
+from dasam_rt.inference.tiling import Tiling
 from harness import KEPT, SAMPLE, save_json, show, timed, write_scene
 
 

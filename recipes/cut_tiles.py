@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from dasam.cli.data_options import data_flags
-from dasam.training.datasets import Example, Piece, evaluation_sets
+from dasam.training.data.datasets import Example, Piece, evaluation_sets
 from dasam.training.settings import data_settings
 from dasam_rt import DasamError
 from dasam_rt.pixels import WATER

@@ -11,7 +11,7 @@ from PIL import Image
 from dasam_rt import Run, Segmenter, open_scene
 from dasam_rt.backends.base import Backend, batched
 from dasam_rt.run import Local
-from dasam_rt.tiling import Tiling
+from dasam_rt.inference.tiling import Tiling
 
 ROOT = Path(__file__).parents[1]
 UTM = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 5_000_000)}  # scale 0.9996 there

@@ -31,7 +31,7 @@ def evaluate(
     stretch: Stretch = None,
 ) -> None:
     """Score a model on labelled images: a folder's test/, or else its val/, or else all of it."""
-    from dasam.training.datasets import evaluation_sets
+    from dasam.training.data.datasets import evaluation_sets
     from dasam.training.evaluation import METRICS, Evaluation, score, segmenter_for
     from dasam.training.settings import data_settings
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dasam_rt.tiling import Tiling
+from dasam_rt.inference.tiling import Tiling
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dasam.training.datasets import Example
+from dasam.training.data.datasets import Example
 from dasam_rt.blending import Mosaic
 from dasam_rt.bundle import MANIFEST
 from dasam_rt.errors import InputError
@@ -17,7 +17,7 @@ from dasam_rt.files import write_text
 from dasam_rt.metrics import Confusion
 from dasam_rt.outputs.preview import Previewed, Thumbnail
 from dasam_rt.outputs.summary import write_csv
-from dasam_rt.segmenter import Segmenter
+from dasam_rt.inference.segmenter import Segmenter
 
 METRICS = ("iou", "f1", "recall", "precision", "false_water")
 RESAMPLES = 1000

@@ -51,8 +51,25 @@ def info_nce(projected: Tensor, temperature: float) -> Tensor:
     return (F.cross_entropy(similarity, pairs) + F.cross_entropy(similarity.T, pairs)) / 2
 
 
-def losses(output: Output, labels: Tensor, recipe: Recipe) -> dict[str, Tensor]:
-    """Each term, and their `total`. Prompts pass no gradient, so the coarse mask has its own focal and Dice."""
+def pair_shift(size: int) -> int:
+    """How far down and to the right the second crop of a pair lies. No stride divides it."""
+    return size // 4 + 5
+
+
+def disagreement(logits: Tensor) -> Tensor:
+    """How far the two crops of each pair differ about the ground that they share, as 1 - Dice."""
+    shift = pair_shift(logits.shape[-1])
+    first = logits[0::2, shift:, shift:].float().sigmoid()
+    second = logits[1::2, :-shift, :-shift].float().sigmoid()
+    parts = torch.stack([(first - second).square().sum(), (first + second).detach().sum()])
+    difference, water = everywhere(parts).sum(0)
+    return difference / (water + 0.02 * first.numel())
+
+
+def losses(
+    output: Output, labels: Tensor, recipe: Recipe, paired: bool = False
+) -> dict[str, Tensor]:
+    """Each term, and their `total`. Prompts pass no gradient, so the coarse mask has its own."""
     terms = {"coarse": torch.add(*focal_and_dice(output.coarse, labels))}
     if output.logits is not None:
         terms["focal"], terms["dice"] = focal_and_dice(output.logits, labels)
@@ -60,4 +77,7 @@ def losses(output: Output, labels: Tensor, recipe: Recipe) -> dict[str, Tensor]:
     if output.projected is not None:
         terms["contrastive"] = info_nce(output.projected, recipe.temperature)
         total = total + recipe.contrastive_weight * terms["contrastive"]
+    if paired and output.logits is not None:
+        terms["agreement"] = disagreement(output.logits)
+        total = total + recipe.agreement_weight * terms["agreement"]
     return terms | {"total": total}

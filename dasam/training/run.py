@@ -12,12 +12,13 @@ import torch
 from filelock import FileLock, Timeout
 
 from dasam.model.checkpoint import BEST, read_tensors, write_tensors
-from dasam.model.network import DASAM
+from dasam.training.learner import Learner
 from dasam.training.settings import Settings
 from dasam_rt.errors import UsageError
 from dasam_rt.files import remove_partials, write_text
 
 RUNS = Path("runs")
+AVERAGE = "optimizer/average/"
 
 
 def newest_run() -> Path | None:
@@ -62,26 +63,39 @@ class Run:
     def best_score(self) -> float:
         return max((row["score"] for row in self.history if "score" in row), default=-1)
 
-    def save_state(self, model: DASAM, optimizer: torch.optim.Optimizer, step: int, scaler: Any) -> None:
-        tensors = dict(model.state_dict())
-        for index, moments in optimizer.state_dict()["state"].items():
+    def save_state(self, learner: Learner, step: int) -> None:
+        tensors = dict(learner.model.state_dict())
+        for index, moments in learner.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
-        header = {"config": asdict(model.config), "step": step, "history": self.history}
-        write_tensors(self.resume, tensors, header | {"scaler": scaler.state_dict() if scaler else None})
+        if learner.average is not learner.model:
+            tensors |= learner.average.state_dict(prefix=AVERAGE)
+        header = {
+            "config": asdict(learner.model.config),
+            "step": step,
+            "history": self.history,
+            "scaler": learner.scaler.state_dict(),
+        }
+        write_tensors(self.resume, tensors, header)
 
-    def load_state(self, optimizer: torch.optim.Optimizer, scaler: Any) -> int:
-        """Restores all but the model, which `load_checkpoint` reads from the same file. Gives the steps done."""
+    def load_state(self, learner: Learner) -> int:
+        """Restores all but the model, which is read as a checkpoint. Gives the steps done."""
         tensors, header = read_tensors(self.resume)
+        optimizer = learner.optimizer
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
         state: dict[int, dict[str, torch.Tensor]] = {}
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        average = {}
         for key, value in tensors.items():
-            if key.startswith("optimizer/"):
+            if key.startswith(AVERAGE):
+                average[key.removeprefix(AVERAGE)] = value
+            elif key.startswith("optimizer/"):
                 _, index, name = key.split("/")
-                if value.ndim:  # fused AdamW takes a moment to be laid out in memory as its parameter is
+                if value.ndim:  # fused AdamW takes a moment to be laid out as its parameter is
                     value = torch.empty_like(parameters[int(index)]).copy_(value)
                 state.setdefault(int(index), {})[name] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        if scaler and header["scaler"]:
-            scaler.load_state_dict(header["scaler"])
+        if average:
+            learner.average.load_state_dict(average)
+        if header["scaler"]:
+            learner.scaler.load_state_dict(header["scaler"])
         self.history = header["history"]
         return header["step"]

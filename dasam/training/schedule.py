@@ -12,10 +12,11 @@ class Step:
     rate: float  # as a share of the peak
     crop: int
     batch: int
-    coarse_only: bool
-    contrastive: bool
-    freeze_norm: bool
-    validate: bool
+    coarse_only: bool = False
+    contrastive: bool = False
+    paired: bool = False  # crops 0 and 1 overlap, as do 2 and 3, and so on
+    freeze_norm: bool = False
+    validate: bool = False
 
 
 def warm_cosine(step: int, steps: int, warmup_share: float) -> float:
@@ -25,27 +26,38 @@ def warm_cosine(step: int, steps: int, warmup_share: float) -> float:
     return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
 
-def schedule(settings: Settings, tile: int | None = None) -> list[Step]:
+def schedule(settings: Settings, tile: int | None = None, processes: int = 1) -> list[Step]:
     """`tile` is the only size that the model takes, if there is one."""
     recipe, model = settings.train, settings.model
-    alone = int(recipe.steps * recipe.coarse_share) if model.segformer == "scratch" and not settings.init else 0
+    from_scratch = model.segformer == "scratch" and not settings.init
+    alone = int(recipe.steps * recipe.coarse_share) if from_scratch else 0  # SegFormer's own steps
     joint = recipe.steps - alone
-    checks = {alone + math.ceil(joint * (i + 1) / recipe.validations) for i in range(recipe.validations)} | {alone}
+    checks = {alone + math.ceil(joint * n / recipe.validations) for n in range(recipe.validations + 1)}
+    first_late = recipe.steps - (0 if tile else int(joint * 2 * recipe.wide_share))
+    first_frozen = recipe.steps * (1 - recipe.freeze_norm)
     steps = []
     for number in range(recipe.steps):
         coarse_only = number < alone
-        late = not tile and number >= recipe.steps - int(joint * 2 * recipe.wide_share) and not coarse_only
-        wide = late and (recipe.steps - number) % 2 == 1
-        place = (number, alone) if coarse_only else (number - alone, joint)
+        place, of = (number, alone) if coarse_only else (number - alone, joint)
+        late = number >= first_late and not coarse_only
+        crop = recipe.crops[number % len(recipe.crops)]
+        batch = max(1, round(recipe.batch * (recipe.crops[0] / crop) ** 2))
+        if late and (recipe.steps - number) % 2 == 1:
+            crop, batch = recipe.wide_crop, math.ceil(recipe.batch / 2)
+        paired = bool(recipe.paired_every) and place % recipe.paired_every == 0 and not coarse_only
+        unit = processes * (2 if paired else 1)
         steps.append(
             Step(
                 number,
-                rate=warm_cosine(*place, recipe.warmup_share),
-                crop=tile or (recipe.wide_crop if wide else recipe.crop),
-                batch=-(-recipe.batch // 2) if wide else recipe.batch,
+                rate=warm_cosine(place, of, recipe.warmup_share),
+                crop=tile or crop,
+                batch=math.ceil(batch / unit) * unit,
                 coarse_only=coarse_only,
-                contrastive=model.contrastive and not coarse_only and place[0] % recipe.contrastive_every == 0,
-                freeze_norm=recipe.freeze_norm or late,  # a few crops give poor statistics
+                contrastive=model.contrastive
+                and not coarse_only
+                and place % recipe.contrastive_every == 0,
+                paired=paired,
+                freeze_norm=number >= first_frozen or late,  # a few crops give poor statistics
                 validate=number + 1 in checks,
             )
         )

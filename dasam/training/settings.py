@@ -8,6 +8,7 @@ import tomli
 from pydantic import Field, TypeAdapter, ValidationError
 
 from dasam.model.config import MODELS, ModelConfig
+from dasam.training.augment.odds import Odds
 from dasam_rt.errors import UsageError, first_line
 
 Count = Annotated[int, Field(ge=1)]
@@ -39,25 +40,37 @@ class Recipe:
 
     steps: Count = 4000
     batch: Count = 8  # crops a step, over all processes
-    crop: Crop = 256
+    # Several sizes are taken in turn, each in a batch with about the pixels of the first.
+    crop: Crop | Annotated[tuple[Crop, ...], Field(min_length=1)] = 256
     rate: Positive = 1e-3
     decoder_rate: Positive = 2e-4  # for SAM's own decoder, where it is trained
+    sam_rate: Weight = 0  # for the blocks of SAM's encoder, which the paper leaves frozen
     weight_decay: Weight = 0.02
     warmup_share: Share = 0.03
     coarse_share: Share = 0.25  # of the steps, for a SegFormer from scratch to train alone first
-    wide_share: Share = 0.2  # of the steps, every other one at the end: half as many crops, with a real tile's context
+    # Of the steps, every other one at the end: half as many crops, with a real tile's context.
+    wide_share: Share = 0.2
     wide_crop: Crop = 448
     contrastive_every: Count = 8
     contrastive_weight: Weight = 0.5
     temperature: Positive = 0.1
+    paired_every: Annotated[int, Field(ge=0)] = 0  # steps whose crops overlap in pairs; 0 for none
+    agreement_weight: Weight = 1.0  # of the loss for a pair that disagrees about the same ground
     augment: bool = True
+    odds: Odds = Odds()  # noqa: RUF009
     small_share: Share = 0.27  # of the crops, if `augment`: images smaller than a tile
-    wrong_prompts: Share = 0.2  # crops given another crop's prompts, so that the decoder cannot just obey
-    freeze_norm: bool = False
+    # Crops given another crop's prompts, so that the decoder cannot just obey.
+    wrong_prompts: Share = 0.2
+    freeze_norm: Share = 0  # the share of the steps, at the end, with batch norm as it is in use
+    average_steps: Count = 1  # the checkpoint is a running mean of the weights of about so many
     gradient_checkpointing: bool = False
-    precision: Literal["fp16", "bf16", "no"] = "fp16"  # on a GPU
+    precision: Literal["auto", "fp16", "bf16", "no"] = "auto"
     validations: Count = 8
     seed: Seed = 0
+
+    @property
+    def crops(self) -> tuple[int, ...]:
+        return self.crop if isinstance(self.crop, tuple) else (self.crop,)
 
 
 @dataclass(frozen=True)

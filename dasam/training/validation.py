@@ -5,11 +5,11 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from dasam.model.backend import TorchBackend
-from dasam.training.datasets import Dataset, pieces_of, spread
+from dasam.training.data.datasets import Dataset, spread
 from dasam.training.plots import Shown
 from dasam_rt.metrics import Confusion
 from dasam_rt.pixels import ArraySource
-from dasam_rt.segmenter import Segmenter
+from dasam_rt.inference.segmenter import Segmenter
 
 MAX_PIECES = {"cpu": 48, "cuda": 2000}  # a set; enough to choose a checkpoint, and quick beside training
 SHOWN = 6
@@ -22,7 +22,7 @@ def validate(
     segmenter = Segmenter(backend=backend)
     figures, shown = {}, []
     for dataset in datasets:
-        pieces = spread(pieces_of(dataset.val), MAX_PIECES.get(backend.device.type, MAX_PIECES["cpu"]))
+        pieces = spread(dataset.val, MAX_PIECES.get(backend.device.type, MAX_PIECES["cpu"]))
         mine, counts = pieces[accelerator.process_index :: accelerator.num_processes], []
         to_show = [] if dataset.is_chips else spread(mine, -(-SHOWN // len(datasets)) + 1)
         for piece in mine:

@@ -13,7 +13,7 @@ import numpy as np
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import find_checkpoint, load_checkpoint, save_checkpoint
 from dasam.model.network import DASAM
-from dasam.training.datasets import spread
+from dasam.training.data.datasets import spread
 from dasam_export import half, int8
 from dasam_export.parity import compare
 from dasam_export.samples import fitted, own_tiles, sample_picture

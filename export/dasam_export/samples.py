@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dasam.training.datasets import spread
+from dasam.training.data.datasets import spread
 from dasam_rt.errors import InputError
 from dasam_rt.scene import find_inputs, open_scene
-from dasam_rt.tiling import Axis
+from dasam_rt.inference.tiling import Axis
 
 
 def fitted(rgb: np.ndarray, size: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 
 from dasam_rt.errors import ModelError, first_line
 from dasam_rt.files import sha256, write_text
+from dasam_rt.inference.tiling import Tiling
 from dasam_rt.stages import Stage, Tensors
-from dasam_rt.tiling import Tiling
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -64,7 +64,7 @@ class Bundle:
     @classmethod
     def open(cls, model: str | Path | None = None) -> "Bundle":
         """Checks every file. Left out, `model` is the default model."""
-        folder = DEFAULT_BUNDLE if model is None or str(model) == "default" else Path(model)
+        folder = DEFAULT_BUNDLE if model is None or model == "default" else Path(model)
         if not (folder / MANIFEST).is_file():
             if folder.suffix in (".safetensors", ".pth", ".pt") or (folder / "settings.json").exists():
                 raise ModelError(f"{folder} is a checkpoint, not a bundle. Make one with: dasam export {folder}")

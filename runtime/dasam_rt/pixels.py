@@ -1,74 +1,81 @@
 """The values that travel from a file to a mask."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 DRY, WATER, UNOBSERVED = 0, 1, 255
+Slices = tuple[slice, slice]
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(logits / 2)  # cannot overflow
 
 
-class Pixels(NamedTuple):
-    rgb: np.ndarray  # uint8 (H, W, 3)
+class Stored(NamedTuple):
+    """A window of bands as the files hold them."""
+
+    bands: np.ndarray  # (bands, H, W): red, green, blue, and then any infrared
     valid: np.ndarray  # bool (H, W)
 
-    def crop(self, rows: slice, columns: slice) -> "Pixels":
-        return Pixels(self.rgb[rows, columns], self.valid[rows, columns])
+    @classmethod
+    def empty(cls, count: int, shape: tuple[int, int], dtype: str | np.dtype) -> "Stored":
+        return cls(np.zeros((count, *shape), dtype), np.zeros(shape, bool))
 
-    def filled(self) -> np.ndarray:
-        """The colours, with the mean observed colour wherever nothing was observed. Training sees the same."""
-        if self.valid.all() or not self.valid.any():
-            return self.rgb
-        mean = self.rgb[self.valid].mean(axis=0, dtype=np.float32).round().astype(np.uint8)
-        return np.where(self.valid[..., None], self.rgb, mean)
+    def crop(self, part: Slices) -> "Stored":
+        return Stored(self.bands[:, part[0], part[1]], self.valid[part])
 
-
-class Source(Protocol):
-    """Anything that can be segmented."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-    @property
-    def shrink(self) -> int:
-        """How many times finer the pixels are than the model should see them."""
-
-    def read(self, rows: slice, columns: slice) -> Pixels: ...
-
-    def close(self) -> None: ...
+    def take(self, other: "Stored") -> None:
+        """Fills the pixels that are not yet valid from `other`."""
+        wanted = ~self.valid if self.valid.any() else True
+        np.copyto(self.bands, other.bands, where=wanted, casting="unsafe")
+        np.logical_or(self.valid, other.valid, out=self.valid)
 
 
-@dataclass(frozen=True)
-class ArraySource:
-    pixels: Pixels
-    shrink: int = 1
+class Pixels(NamedTuple):
+    """A window as the model and the infrared rules see it."""
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.pixels.rgb.shape[0], self.pixels.rgb.shape[1]
+    rgb: np.ndarray  # uint8 (H, W, 3)
+    valid: np.ndarray  # bool (H, W)
+    infrared: np.ndarray | None = None  # uint8 (H, W, 2), as `scene.infrared` codes it
 
-    def read(self, rows: slice, columns: slice) -> Pixels:
-        return self.pixels.crop(rows, columns)
+    @classmethod
+    def empty(cls, shape: tuple[int, int], infrared: bool) -> "Pixels":
+        planes = np.empty((*shape, 2), np.uint8) if infrared else None
+        return cls(np.empty((*shape, 3), np.uint8), np.empty(shape, bool), planes)
 
-    def close(self) -> None:
-        """An array holds no file."""
+    def crop(self, part: Slices) -> "Pixels":
+        infrared = None if self.infrared is None else self.infrared[part]
+        return Pixels(self.rgb[part], self.valid[part], infrared)
+
+    def paste(self, part: Slices, other: "Pixels") -> None:
+        for mine, theirs in zip(self, other, strict=True):
+            if mine is not None:
+                mine[part] = theirs
 
 
-class Strip(NamedTuple):
-    """Finished rows of a scene, at its full width."""
+def filled(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The colours, with the nearest observed one in each hole. A flat fill would look like water."""
+    if valid.all() or not valid.any():
+        return rgb
+    # The rim of a hole is often mixed with what filled it, so colours come from a little way in.
+    inner = cv2.erode(np.ascontiguousarray(valid).view(np.uint8), np.ones((5, 5), np.uint8))
+    sources = inner.view(bool) if inner.any() else valid
+    _, nearest = cv2.distanceTransformWithLabels(
+        (~sources).view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    holes = np.flatnonzero(~valid)
+    result = np.array(rgb, order="C")
+    colours = result.reshape(-1, 3)
+    colours[holes] = colours.take(np.flatnonzero(sources)[nearest.ravel()[holes] - 1], axis=0)
+    return result
 
-    top: int
-    logits: np.ndarray  # float32 (rows, W)
-    valid: np.ndarray
 
-    def mask(self, threshold: float) -> np.ndarray:
-        mask = (self.logits > np.float32(np.log(threshold / (1 - threshold)))).view(np.uint8)
-        mask[~self.valid] = UNOBSERVED
-        return mask
-
-    def probability(self) -> np.ndarray:
-        return np.where(self.valid, sigmoid(self.logits), np.float32("nan"))
+def mirror_padded(values: np.ndarray, size: int) -> np.ndarray:
+    """Cut or mirrored outwards to a square. Training pads a small image as inference does."""
+    values = values[:size, :size]
+    height, width = values.shape[:2]
+    if height == width == size:
+        return values
+    return cv2.copyMakeBorder(values, 0, size - height, 0, size - width, cv2.BORDER_REFLECT)

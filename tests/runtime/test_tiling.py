@@ -8,7 +8,7 @@ from dasam_rt.blending import Mosaic
 from dasam_rt.metrics import Confusion
 from dasam_rt.pixels import ArraySource, Pixels
 from dasam_rt.prompts import ABSENT, sample_prompts
-from dasam_rt.tiling import Axis, Tiling
+from dasam_rt.inference.tiling import Axis, Tiling
 from rasters import BlueIsWater, picture, pond
 
 sides = st.integers(1, 150)

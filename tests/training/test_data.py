@@ -8,7 +8,7 @@ from scipy import ndimage
 from dasam.training import crops, sampling, windows
 from dasam.training.augment import ground, sensor
 from dasam.training.augment import water as waters
-from dasam.training.datasets import evaluation_sets, load_datasets, pieces_of
+from dasam.training.data.datasets import evaluation_sets, load_datasets, pieces_of
 from dasam.training.settings import DataSettings, Recipe
 from dasam_rt import DasamError
 from rasters import picture, pond, write, write_labelled, write_picture

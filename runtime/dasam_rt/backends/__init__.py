@@ -47,7 +47,7 @@ def fastest() -> str:
     return next((name for name in BACKENDS if not obstacle(name)), "openvino")
 
 
-def open_backend(bundle: Bundle, name: str | None = None, batch: int | None = None) -> Backend:
+def open_backend(bundle: Bundle, name: str | None = None, batch: int | None = None, precision: str | None = None) -> Backend:
     """Left out, `name` is the fastest backend here. One that then fails to start is an error, never a slower run."""
     if name is not None and name not in BACKENDS:
         raise UsageError(f"There is no backend '{name}'. Choose from: {', '.join(BACKENDS)}.")

@@ -6,9 +6,9 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from dasam_rt.inference.tiling import Tiling
 from dasam_rt.prompts import sample_prompts
 from dasam_rt.stages import DECODER, ENCODER, SEGFORMER, Stage, Tensors
-from dasam_rt.tiling import Tiling
 
 
 def batched(tiles: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

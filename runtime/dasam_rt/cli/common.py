@@ -1,9 +1,9 @@
-"""What the commands of both programs share: options, the terminal, and how they end."""
+"""What the commands of both programs share: the terminal, and how they end."""
 
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -11,28 +11,6 @@ from dasam_rt.errors import DasamError, UsageError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-Model = Annotated[
-    Path | None, typer.Option(metavar="BUNDLE", help="A bundle from `dasam export`.", show_default="the default model")
-]
-BackendName = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="tensorrt, cuda, openvino or onnxruntime.", show_default="the fastest here"),
-]
-Bands = Annotated[str | None, typer.Option(metavar="R,G,B", help="Band numbers of red, green and blue, from 1.")]
-Stretch = Annotated[str | None, typer.Option(metavar="LOW,HIGH", help="The values that become black and white.")]
-Fast = Annotated[bool, typer.Option("--fast", help="Work at half the resolution: quicker, but misses small water.")]
-Threshold = Annotated[
-    float | None, typer.Option(metavar="P", help="Water is above this probability.", show_default="0.5")
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results made from anything else.")]
-
-
-def numbers(text: str | None, kind: Callable[[str], Any], option: str) -> Any:
-    try:
-        return None if text is None else tuple(map(kind, text.split(",")))
-    except ValueError as error:
-        raise UsageError(f"{option} takes numbers with commas between them, not '{text}'.") from error
 
 
 def say(text: str, error: bool = False) -> None:
@@ -43,7 +21,13 @@ def say(text: str, error: bool = False) -> None:
 
 def progress_bar(unit: str, hidden: bool = False) -> "Progress":
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
 
     console = Console(stderr=True, markup=False, soft_wrap=True)
     return Progress(
@@ -60,6 +44,17 @@ def progress_bar(unit: str, hidden: bool = False) -> "Progress":
         speed_estimate_period=120,
         disable=hidden or not console.is_terminal,
     )
+
+
+@contextmanager
+def showing_progress(title: str, total: int, unit: str) -> Iterator[Callable[[float], object]]:
+    """Gives a function to tell how many are done."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    with progress_bar(unit) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -97,3 +92,6 @@ def run_app(app: typer.Typer) -> None:
     except (DasamError, OSError) as error:
         say(f"Error: {error}", error=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except MemoryError:
+        say("Error: there is too little memory. Free some, or lower DASAM_THREADS.", error=True)
+        sys.exit(1)

@@ -1,6 +1,7 @@
 """`dasam-rt info`."""
 
-from dasam_rt.cli.common import Model, say
+from dasam_rt.cli.common import say
+from dasam_rt.cli.options import Model
 
 
 def info(model: Model = None) -> None:

@@ -1,79 +1,96 @@
-"""One GeoPackage of the water bodies of every scene."""
+"""One layer of polygons in a GeoPackage, written a batch at a time."""
 
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyproj
 import shapely
-from pyogrio import raw
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from dasam_rt.errors import first_line
-from dasam_rt.files import atomic
-from dasam_rt.scene.place import geodesy
+from dasam_rt.files import AWKWARD, private_folder
+from dasam_rt.geo import crs as systems
+from dasam_rt.geo.place import Place
+from dasam_rt.outputs.bodies import Bodies
+from dasam_rt.outputs.outlines import on_the_map, outlines, smoothed
 
-BATCH = 20_000  # features a write: each write opens the file again
-Features = tuple[np.ndarray, np.ndarray, np.ndarray]  # polygons, sources and areas
-
-
-def stored_crs(path: Path) -> str:
-    with np.load(path) as stored:
-        return str(stored["crs"])
+BATCH = 40_000  # features: each write opens the file again, and each feature costs a kilobyte
 
 
-def load(source: str, path: Path, to_degrees: pyproj.Transformer | None) -> Features:
-    with np.load(path) as stored:
-        coordinates, offsets, areas = stored["coordinates"], (stored["rings"], stored["parts"]), stored["areas"]
-    if to_degrees:
-        coordinates = np.stack(to_degrees.transform(*coordinates.T), axis=1)
-        if len(coordinates) and np.ptp(coordinates[:, 0]) > 180 and not to_degrees.source_crs.is_geographic:  # type: ignore[union-attr]
-            coordinates[:, 0] %= 360  # the scene crosses the antimeridian
-    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, coordinates, offsets)
-    for i in np.flatnonzero(~shapely.is_valid(polygons)):  # rings that touched may cross once they are bent
-        polygons[i] = max(shapely.get_parts(shapely.make_valid(polygons[i], method="structure")), key=shapely.area)
-    return polygons, np.full(len(areas), source, object), areas
+class Batch(NamedTuple):
+    shapes: np.ndarray  # WKB
+    labels: np.ndarray
+    areas: np.ndarray  # square metres
 
 
-def write_geopackage(path: Path, scenes: list[tuple[str, Path]]) -> int:
-    """From each scene's name and saved bodies, in their own CRS if they share one, else in degrees. Gives the count."""
-    systems = {wkt: geodesy(wkt)[0] for wkt in {stored_crs(saved) for _, saved in scenes}}
-    first = next(iter(systems.values()), pyproj.CRS(4326))
-    shared = all(crs.equals(first) for crs in systems.values())
-    to_degrees = {
-        wkt: None if shared else pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
-        for wkt, crs in systems.items()
-        if shared or crs.geodetic_crs  # a site's own grid has no place among others
-    }
+def shared_crs(crs_of_each: Sequence[str]) -> str:
+    """Their own if they share one, and otherwise degrees."""
+    distinct = list(dict.fromkeys(crs_of_each))
+    shared = distinct and all(systems.same(crs, distinct[0]) for crs in distinct)
+    return distinct[0] if shared else systems.DEGREES
 
-    def batches() -> Iterator[list[Features]]:
-        batch, count = [(np.empty(0, object), np.empty(0, object), np.zeros(0))], 0
-        for source, saved in scenes:
-            if (wkt := stored_crs(saved)) in to_degrees:
-                batch.append(load(source, saved, to_degrees[wkt]))
-                if (count := count + len(batch[-1][0])) >= BATCH:
-                    yield batch
-                    batch, count = batch[:1], 0
-        yield batch
+
+def batches(bodies: Bodies, place: Place, crs: str, labels: Any, smooth: bool) -> Iterator[Batch]:
+    """`labels` is one value for all, or an array with one for each body."""
+    count = len(bodies)
+    every_label = np.broadcast_to(np.array(labels, object if isinstance(labels, str) else None), count)
+    for start in range(0, count, BATCH):
+        wanted = np.zeros(count, bool)
+        wanted[start : start + BATCH] = True
+        part = bodies.chosen(wanted)
+        polygons = outlines(part)
+        polygons, owners = on_the_map(smoothed(polygons) if smooth else polygons, place, crs)
+        areas = part.areas(place)[owners]
+        if len(owners) > len(part):  # the pieces of one that was cut share its area
+            weights = shapely.area(polygons) * np.cos(np.radians(shapely.get_y(shapely.centroid(polygons))))
+            areas *= weights / np.bincount(owners, weights)[owners]
+        yield Batch(shapely.to_wkb(polygons), every_label[wanted][owners], areas)
+
+
+def gathered(parts: Iterable[Batch], label_type: type) -> Iterator[Batch]:
+    """Small batches joined. There is at least one, so that an empty layer is written too."""
+    empty = Batch(np.empty(0, object), np.empty(0, label_type), np.zeros(0))
+    held = [empty]
+    count = 0
+    for part in parts:
+        held.append(part)
+        count += len(part.areas)
+        if count >= BATCH:
+            yield Batch(*map(np.concatenate, zip(*held, strict=True)))
+            held, count = [empty], 0
+    yield Batch(*map(np.concatenate, zip(*held, strict=True)))
+
+
+def write_layer(
+    path: Path, layer: str, field: str, crs: str, parts: Iterable[Batch], label_type: type = object
+) -> int:
+    """With the fields `field` and `area_m2`. Gives the number of polygons."""
+    from pyogrio import errors, raw
 
     total = 0
-    with atomic(path) as partial:
-        for batch in batches():
-            polygons, sources, areas = map(np.concatenate, zip(*batch, strict=True))
+    with tempfile.TemporaryDirectory(dir=private_folder()) as spare:
+        target = Path(spare, path.name) if AWKWARD.search(str(path.absolute())) else path.absolute()
+        for shapes, labels, areas in gathered(parts, label_type):
             try:
                 raw.write(
-                    str(partial),
-                    shapely.to_wkb(polygons),
-                    [sources, areas],
-                    ["source", "area_m2"],
-                    layer="water",
+                    str(target),
+                    shapes,
+                    [labels, areas],
+                    [field, "area_m2"],
+                    layer=layer,
                     driver="GPKG",
                     geometry_type="Polygon",
-                    crs=first.to_wkt() if shared else "EPSG:4326",
-                    append=partial.exists(),
+                    crs=crs,
+                    append=target.exists(),
                     dataset_options={"VERSION": "1.3"},  # older QGIS warns of 1.4
                 )
-            except (DataSourceError, DataLayerError) as error:
-                raise OSError(f"Cannot write {path} ({first_line(error)}). Is the disk full?") from error
+            except (errors.DataSourceError, errors.DataLayerError) as error:
+                raise OSError(
+                    f"Cannot write {layer}.gpkg ({first_line(error)}). Is the disk full?"
+                ) from error
             total += len(areas)
+        if target != path.absolute():
+            shutil.copyfile(target, path)
     return total

@@ -1,136 +1,154 @@
-"""What the headers of an input say: which bands of which files to read, and how."""
+"""What the headers of an input say: which bands of which rasters to read, and what they mean."""
 
-import math
-import os
-import tarfile
-import zipfile
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from rasterio.enums import MaskFlags
-from rasterio.io import DatasetReader
+import numpy as np
 
-from dasam_rt.errors import InputError, UsageError
-from dasam_rt.scene.bands import Bands, choose_bands
-from dasam_rt.scene.place import Place
-from dasam_rt.scene.raster import open_raster
+from dasam_rt.errors import InputError
+from dasam_rt.geo.place import Place
+from dasam_rt.scene.bands import Choice, choose_bands, plain
+from dasam_rt.scene.options import ReadOptions
+from dasam_rt.scene.raster import Raster
 
-MAX_SIDE = 500_000
-MAX_PIXELS = 50_000_000_000
-MAX_METADATA_BYTES = 16 << 20
+Scaling = tuple[float, float]  # scale and offset
+Hides = Callable[[np.ndarray], np.ndarray]
+LANDSAT_SURFACE = (2.75e-5, -0.2)  # Collection 2, level 2
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    bands: Bands | None = None  # red, green and blue, counted from 1
-    stretch: tuple[float, float] | None = None  # the values that become black and white, after scale and offset
-    guess_fourth_band: bool = True  # take the first three of four 8-bit bands as RGB
-
-    def __post_init__(self) -> None:
-        if self.bands is not None and (len(self.bands) != 3 or min(self.bands) < 1):
-            raise UsageError("--bands takes three band numbers counted from 1, such as 3,2,1.")
-        if self.stretch is not None and not (
-            len(self.stretch) == 2 and 0 < self.stretch[1] - self.stretch[0] < math.inf
-        ):
-            raise UsageError("--stretch takes a low and a higher value, such as 0,3000.")
+def any_bit(*bits: int) -> Hides:
+    return lambda flags: flags[0].astype(np.uint16) & sum(1 << bit for bit in bits) > 0
 
 
-@dataclass(frozen=True)
-class Input:
-    """One image, or one product of many files."""
-
-    path: Path  # what the user knows it as
-    name: str  # its result's path under the output folder, without an ending
-    kind: Literal["image", "sentinel2", "landsat", "planet"] = "image"
-    root: Path | None = None  # the folder or archive that holds a product's `members`
-    members: tuple[tuple[str, str], ...] = ()  # a role such as "red" or "clouds", and a path under `root`
-    problem: str | None = None
-
-    def uri(self, role: str) -> str | None:
-        """The name by which GDAL opens a member."""
-        member = dict(self.members).get(role)
-        if member is None or self.root is None:
-            return None
-        if self.root.is_dir():
-            return os.path.abspath(self.root / member)  # noqa: PTH100
-        return f"/vsi{'zip' if self.root.suffix.lower() == '.zip' else 'tar'}/{self.root.resolve().as_posix()}/{member}"
-
-    def metadata(self) -> bytes | None:
-        member = dict(self.members).get("metadata")
-        if member is None or self.root is None:
-            return None
-        if self.root.is_dir():
-            return (self.root / member).read_bytes()
-        if self.root.suffix.lower() == ".zip":
-            with zipfile.ZipFile(self.root) as zipped:
-                return zipped.open(member).read(MAX_METADATA_BYTES)
-        with tarfile.open(self.root) as tar:
-            file = tar.extractfile(next(item for item in tar if item.name.removeprefix("./") == member))
-            return file.read(MAX_METADATA_BYTES) if file else None
+SCL_HIDDEN = np.isin(np.arange(256), (0, 1, 3, 8, 9, 10))  # none, defect, shadow, clouds, cirrus
+# By the name of a product's cloud mask: its bands, and where they hide the ground.
+CLOUD_MASKS: dict[str, tuple[tuple[int, ...], Hides]] = {
+    "scl": ((1,), lambda classes: SCL_HIDDEN.take(classes[0].astype(np.uint8))),
+    "qa pixel": ((1,), any_bit(0, 1, 2, 3, 4)),  # fill, near cloud, cirrus, cloud, shadow
+    "bqa": ((1,), any_bit(0, 4, 8)),  # Landsat Collection 1: fill, cloud, shadow
+    "fmask": ((1,), any_bit(1, 2, 3)),  # HLS: cloud, near cloud, shadow
+    "clm": ((1,), any_bit(0)),  # Theia: all but the thinnest cloud, and shadow
+    "qa60": ((1,), any_bit(10, 11)),  # Sentinel-2 on Earth Engine: cloud, cirrus
+    # Planet: shadow, heavy haze, cloud, and the first bit of the older flags for fill.
+    "udm2": ((3, 5, 6, 8), lambda udm: udm[:3].any(axis=0) | (udm[3] & 1 > 0)),
+}
 
 
 @dataclass(frozen=True)
-class Layer:
-    uri: str
-    band: int
-    scale: float = 1.0
-    offset: float = 0.0
+class Band:
+    raster: Raster
+    number: int
     nodata: float | None = None
 
 
 @dataclass(frozen=True)
-class Layout:
-    path: Path
-    place: Place
-    colours: tuple[Layer, ...]  # red, green, blue
+class CloudMask:
+    raster: Raster
+    kind: str
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Radiometry:
+    """What the stored values mean. Each tuple has red, green, blue, and then any infrared."""
+
     dtype: str
-    bands: str  # in words, for the summary
-    files: tuple[str, ...]  # all that the pixels and the place depend on
-    reflectance: bool = False  # scale and offset give reflectance from 0 to 1
-    lossy: bool = False
-    masked: bool = False  # the first colour's file has an internal or .msk mask
-    alpha: Layer | None = None  # tagged as alpha; it may be infrared
-    clouds: tuple[str, str] | None = None  # the kind of product, and its cloud mask's file
+    scalings: tuple[Scaling, ...]
+    words: str  # the bands, for the summary
+    reflectance: bool = False  # the scalings give reflectance from 0 to 1
+    sensor: str | None = None
+    infrared_in_doubt: bool = False
+    offset_in_doubt: bool = False  # Sentinel-2, which may or may not have its offset of 1,000
+    clouds_marked: bool = False
+    surface_names: bool = False  # its bands are named as Landsat's surface reflectance
+
+
+@dataclass(frozen=True)
+class Layout:
+    label: str
+    place: Place
+    bands: tuple[Band, ...]
+    radiometry: Radiometry
+    alpha: Band | None = None  # tagged as alpha; it may be infrared
+    clouds: CloudMask | None = None
+    band_files: bool = False
     unsure: str | None = None  # why the bands are in doubt, unless `alpha` proves to be alpha
 
-
-def check_size(file: DatasetReader, path: Path) -> None:
-    if max(file.shape) > MAX_SIDE or file.width * file.height > MAX_PIXELS:
-        raise InputError(
-            f"{path} claims {file.width:,} × {file.height:,} pixels. The limit is {MAX_SIDE:,} a side and "
-            f"{MAX_PIXELS:,} in all: cut it into parts."
-        )
+    @property
+    def rasters(self) -> list[Raster]:
+        parts = (*self.bands, self.alpha, self.clouds)
+        return list({id(part.raster): part.raster for part in parts if part}.values())
 
 
-def image_layout(uri: str, path: Path, given: Bands | None) -> Layout:
-    with open_raster(uri, path) as file:
-        check_size(file, path)
-        bands, evidence = choose_bands(file, path, given)
-        dtype = file.dtypes[bands[0] - 1]
-        if dtype.startswith("complex"):
-            raise InputError(f"{path} holds complex numbers, as radar does. DASAM needs red, green and blue.")
-        colours = tuple(Layer(uri, b, file.scales[b - 1], file.offsets[b - 1], file.nodatavals[b - 1]) for b in bands)
-        alphas = [i for i, colour in enumerate(file.colorinterp, 1) if colour.name == "alpha" and i not in bands]
-        flags = file.mask_flag_enums[bands[0] - 1]
-        # GDAL itself tags four 8-bit bands as RGB and alpha, so those tags are no evidence.
-        doubt = file.count == 4 and (
-            evidence == "assumed" or (evidence == "tagged" and dtype == "uint8" and bands == (1, 2, 3))
-        )
-        words = "first three taken as RGB" if evidence == "assumed" else evidence
-        return Layout(
-            path,
-            Place.of(file),
-            colours,
-            dtype,
-            bands=f"{','.join(map(str, bands))} ({words})",
-            files=tuple(file.files),
-            reflectance=dtype != "uint8" and all(0 < layer.scale <= 1e-3 for layer in colours),
-            lossy=file.driver in ("JPEG", "WEBP") or file.profile.get("compress") in ("jpeg", "webp"),
-            masked=MaskFlags.per_dataset in flags and not {MaskFlags.alpha, MaskFlags.nodata} & set(flags),
-            alpha=Layer(uri, alphas[0]) if alphas else None,
-            unsure=f"{path} has four {dtype} bands, and does not say which are red, green and blue. Name them, "
-            "such as --bands 1,2,3, or --bands 2,3,4 if infrared comes first as in GID."
-            if doubt
-            else None,
-        )
+def radiometry_of(
+    bands: Sequence[Band], names: Sequence[str], choice: Choice, stated: Sequence[Scaling] | None
+) -> Radiometry:
+    """`stated` is what a product's metadata gives; the files' own scale and offset come next."""
+    headers = [(band.raster.header, band.number - 1) for band in bands]
+    dtype = np.result_type(*(header.dtypes[index].replace("_int16", "64") for header, index in headers))
+    scalings = stated or [(header.scales[index], header.offsets[index]) for header, index in headers]
+    reflectance = bool(stated) or (dtype != "uint8" and all(0 < s <= 1e-3 for s, _ in scalings[:3]))
+    unscaled = not reflectance and dtype != "uint8" and scalings[0] == (1, 0)
+    return Radiometry(
+        dtype.name,
+        tuple(scalings),
+        f"{','.join(names[:3])} ({choice.evidence})",
+        reflectance,
+        choice.sensor,
+        choice.infrared_in_doubt,
+        offset_in_doubt=unscaled and choice.sensor == "sentinel2",
+        surface_names=plain(headers[0][0].names[headers[0][1]]).startswith("sr b"),
+    )
+
+
+def wanted(choice: Choice, options: ReadOptions) -> Choice:
+    if options.infrared:
+        return choice
+    return replace(choice, numbers=choice.numbers[:3], infrared_in_doubt=False)
+
+
+def with_clouds(layout: Layout, clouds: CloudMask) -> Layout:
+    if clouds.raster.header.count < max(clouds.numbers):
+        raise InputError(f"The cloud mask of {layout.label} has too few bands. Download it again.")
+    return replace(layout, clouds=clouds, radiometry=replace(layout.radiometry, clouds_marked=True))
+
+
+def image_layout(
+    raster: Raster,
+    label: str,
+    options: ReadOptions,
+    context: str = "",
+    usual: Sequence[str] = (),
+    stated: Callable[[int], Scaling | None] = lambda number: None,
+) -> Layout:
+    """Of one raster that holds all the bands."""
+    header = raster.header
+    choice = wanted(choose_bands(header, label, context, options.bands, usual), options)
+    if header.dtypes[choice.numbers[0] - 1].startswith("complex"):
+        raise InputError(f"{label} holds complex numbers, as radar does. DASAM needs red, green and blue.")
+    bands = tuple(Band(raster, number, header.nodata[number - 1]) for number in choice.numbers)
+    scalings = [scaling for number in choice.numbers if (scaling := stated(number))]
+    radiometry = radiometry_of(
+        bands, list(map(str, choice.numbers)), choice, scalings if len(scalings) == len(bands) else None
+    )
+    # A band that is named or given as infrared is no alpha, whatever GDAL tagged it.
+    taken = choice.numbers[:3] if choice.infrared_in_doubt else choice.numbers
+    alphas = [
+        number
+        for number, (name, colour) in enumerate(zip(header.names, header.colours, strict=True), 1)
+        if number not in taken and (colour == "alpha" or plain(name) in ("alpha", "datamask"))
+    ]
+    layout = Layout(label, header.place, bands, radiometry, Band(raster, alphas[0]) if alphas else None)
+    if header.count == 4 and choice.evidence.startswith("first three"):
+        if radiometry.dtype != "uint8" or not options.guess_fourth_band:
+            layout = replace(
+                layout,
+                unsure=f"{label} has four {radiometry.dtype} bands, and does not say which are red, "
+                "green and blue. Name them, such as --bands 1,2,3, or --bands 2,3,4 if infrared "
+                "comes first as in GID.",
+            )
+    for number, name in enumerate(header.names, 1):
+        if options.cloud_mask and re.fullmatch("scl|qa pixel|fmask", plain(name)):
+            return with_clouds(layout, CloudMask(raster, plain(name), (number,)))
+    return layout

@@ -1,0 +1,1 @@
+"""Labelled imagery: finding it, reading its labels, and cutting windows from it."""

@@ -1,0 +1,1 @@
+"""Where things are: windows, grids, true areas, warping, and areas of interest."""

@@ -1,0 +1,1 @@
+"""Whole runs into an output folder: what the commands do."""
