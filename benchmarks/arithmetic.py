@@ -20,7 +20,9 @@ def stage_flops(checkpoint: Path | str, tile: int) -> dict[str, int]:
         tensors["labels"] = torch.zeros(1, POINTS + 2, dtype=torch.int32)
         for stage in model.stages:
             with FlopCounterMode(display=False) as counter:
-                outputs = model.requires_grad_(False).get_submodule(stage.name)(*map(tensors.get, stage.inputs))
+                outputs = model.requires_grad_(False).get_submodule(stage.name)(
+                    *map(tensors.get, stage.inputs)
+                )
             tensors |= zip(stage.outputs, outputs, strict=False)
             counts[stage.name] = counter.get_total_flops()
     return counts

@@ -42,11 +42,19 @@ class DeepLab(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width, resnet = config.head_width, ResNetModel.from_pretrained(RESNET)
-        self.normalise, self.stem, self.stages = Normalise(1), resnet.embedder, resnet.encoder.stages[:3]
-        atrous = (nn.Conv2d(256, width, 3, padding=rate, dilation=rate, bias=False) for rate in (3, 6, 9))
+        self.normalise, self.stem, self.stages = (
+            Normalise(1),
+            resnet.embedder,
+            resnet.encoder.stages[:3],
+        )
+        atrous = (
+            nn.Conv2d(256, width, 3, padding=rate, dilation=rate, bias=False) for rate in (3, 6, 9)
+        )
         self.pyramid = nn.ModuleList([nn.Conv2d(256, width, 1, bias=False), *atrous])
         self.whole = nn.Conv2d(256, width, 1)
-        self.join = nn.Sequential(nn.BatchNorm2d(5 * width), nn.ReLU(), convolution(5 * width, width, 1))
+        self.join = nn.Sequential(
+            nn.BatchNorm2d(5 * width), nn.ReLU(), convolution(5 * width, width, 1)
+        )
         self.low = convolution(64, 16, 1)
         self.head = nn.Sequential(convolution(width + 16, width, 3), convolution(width, width, 3))
         self.classify = nn.Conv2d(width, 1, 1)
@@ -74,7 +82,9 @@ class Baseline(nn.Module):
 
 
 class BaselineTrainer(Trainer):
-    def __init__(self, settings: Settings, folder: Path, build: Callable[[ModelConfig], nn.Module]) -> None:
+    def __init__(
+        self, settings: Settings, folder: Path, build: Callable[[ModelConfig], nn.Module]
+    ) -> None:
         self.build = build
         super().__init__(settings, folder)
 

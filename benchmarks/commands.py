@@ -16,7 +16,8 @@ from harness import SAMPLE, mirrored, save_json, show, timed, write_scene
 def cases(scratch: Path, side: int, picture: Path) -> Iterator[tuple[str, float]]:
     outputs = (scratch / f"out{number}" for number in count())
     scene, later = (
-        write_scene(scratch / name, side, picture, top) for name, top in (("images/a.tif", 0), ("b.tif", 9))
+        write_scene(scratch / name, side, picture, top)
+        for name, top in (("images/a.tif", 0), ("b.tif", 9))
     )
     segmenter, rgb = Segmenter(), mirrored(side, side, picture)
     segmenter.segment(rgb[:1152, :1152])  # also fills the cache of compiled models
@@ -24,7 +25,10 @@ def cases(scratch: Path, side: int, picture: Path) -> Iterator[tuple[str, float]
     mask = segmenter.segment(rgb)
     yield "Segmenter.segment, after its first call", time.perf_counter() - started
     for flags in ([], ["--probability"], ["--polygons"], ["--dry-run"]):
-        yield " ".join(["infer", *flags]), timed("infer", scene, *flags, "-o", next(outputs)).seconds
+        yield (
+            " ".join(["infer", *flags]),
+            timed("infer", scene, *flags, "-o", next(outputs)).seconds,
+        )
     yield "infer, already done", timed("infer", scene, "-o", scratch / "out0").seconds
     yield "change, of two images", timed("change", scene, later, "-o", next(outputs)).seconds
     masks = scratch / "out0/a_water.tif", scratch / "out1/a_water.tif"
@@ -45,7 +49,9 @@ def main() -> None:
             for name, seconds in cases(Path(scratch, str(side)), side, options.picture):
                 results.setdefault(name, []).append(seconds)
         results["dasam-rt --help"] = [timed("--help").seconds]
-        export = timed("export", "default", "--fp16", "-o", Path(scratch, "bundle"), package="dasam")
+        export = timed(
+            "export", "default", "--fp16", "-o", Path(scratch, "bundle"), package="dasam"
+        )
         results["dasam export default --fp16"] = [export.seconds]
     rows = [[name, *(f"{seconds:.2f}" for seconds in times)] for name, times in results.items()]
     show("Seconds, start-up included", ["", *(f"{side}²" for side in options.sides)], rows)

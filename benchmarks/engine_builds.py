@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"  # only TensorRT-RTX builds for a GPU that is not there
+os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = (
+    "1"  # only TensorRT-RTX builds for a GPU that is not there
+)
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 import numpy as np
@@ -67,11 +69,16 @@ def build(graph: Path, least: Shapes, most: Shapes, gpu: str) -> Build:
     RECORDER.lines.clear()
     engine, log = build_engine(graph, least, most, configure=configure), "\n".join(RECORDER.lines)
     activations = int(re.findall(r"Total Activation Memory: (\d+)", log)[-1])
-    return Build(len(engine), activations, len(re.findall(r"^Name: _gemm_mha_v2", log, re.MULTILINE)))
+    return Build(
+        len(engine), activations, len(re.findall(r"^Name: _gemm_mha_v2", log, re.MULTILINE))
+    )
 
 
 def build_bundle(bundle: Bundle, gpu: str) -> dict[str, Build]:
-    stages, shapes = enumerate(bundle.manifest.stages), shape_range(bundle, default_batch(bundle.manifest.tiling))
+    stages, shapes = (
+        enumerate(bundle.manifest.stages),
+        shape_range(bundle, default_batch(bundle.manifest.tiling)),
+    )
     return {stage.name: build(bundle.graph("fp16", index), *shapes, gpu) for index, stage in stages}
 
 
@@ -84,14 +91,26 @@ def vit_b_encoders(folder: Path, gpu: str = "SM80") -> tuple[Build, Build]:
     example |= {"stage3": np.array(stages[0]), "stage4": np.array(stages[1])}
     graph = trace(model, model.stages[ENCODER], example, for_gpu=True)
     save_graph(to_half(graph, measure_peaks(graph, [example], folder)), folder / "ours.onnx")
-    plain = SamVisionModel.from_pretrained(MODELS["paper"].sam, attn_implementation="sdpa").vision_encoder.half().eval()
+    plain = (
+        SamVisionModel.from_pretrained(MODELS["paper"].sam, attn_implementation="sdpa")
+        .vision_encoder.half()
+        .eval()
+    )
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         image = torch.zeros(1, 3, 1024, 1024).half()
         torch.onnx.export(
-            plain, (image,), folder / "plain.onnx", input_names=["pixels"], opset_version=20, verbose=False
+            plain,
+            (image,),
+            folder / "plain.onnx",
+            input_names=["pixels"],
+            opset_version=20,
+            verbose=False,
         )
-    shapes, plain_shapes = {name: value.shape for name, value in example.items()}, {"pixels": tuple(image.shape)}
+    shapes, plain_shapes = (
+        {name: value.shape for name, value in example.items()},
+        {"pixels": tuple(image.shape)},
+    )
     return build(folder / "ours.onnx", shapes, shapes, gpu), build(
         folder / "plain.onnx", plain_shapes, plain_shapes, gpu
     )
@@ -108,7 +127,9 @@ def main() -> None:
                 print(f"{bundle.manifest.preset:<8}{gpu} {name:<5}{stage:<10}{result}")
     with tempfile.TemporaryDirectory() as folder:
         ours, plain = vit_b_encoders(Path(folder))
-    print(f"ViT-B encoder on SM80, one tile a batch\n  DASAM         {ours}\n  plain export  {plain}")
+    print(
+        f"ViT-B encoder on SM80, one tile a batch\n  DASAM         {ours}\n  plain export  {plain}"
+    )
 
 
 if __name__ == "__main__":

@@ -68,7 +68,9 @@ def bundle_of(checkpoint: str | Path) -> Path:
     if str(checkpoint) == "default":
         return DEFAULT_BUNDLE
     if not ((out := KEPT / sha256(find_checkpoint(checkpoint))[:16]) / MANIFEST).exists():
-        subprocess.run([sys.executable, "-m", "dasam", "export", checkpoint, "--fp16", "-o", out], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "dasam", "export", checkpoint, "--fp16", "-o", out], check=True
+        )
     return out
 
 
@@ -83,16 +85,30 @@ def mirrored(height: int, width: int, picture: Path = SAMPLE, top: int = 0) -> n
     """Rows of an endless scene, made by mirroring a real picture."""
     rgb = colours_of(picture)
     unit = np.pad(rgb, ((0, rgb.shape[0]), (0, rgb.shape[1]), (0, 0)), mode="symmetric")
-    return unit.take(np.arange(top, top + height), 0, mode="wrap").take(np.arange(width), 1, mode="wrap")
+    return unit.take(np.arange(top, top + height), 0, mode="wrap").take(
+        np.arange(width), 1, mode="wrap"
+    )
 
 
-def write_scene(path: Path, side: int, picture: Path = SAMPLE, top: int = 0, tiled: bool = True) -> Path:
+def write_scene(
+    path: Path, side: int, picture: Path = SAMPLE, top: int = 0, tiled: bool = True
+) -> Path:
     import rasterio
 
     path.parent.mkdir(parents=True, exist_ok=True)
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 400_000, 0, -10, 5_000_000)}
     with rasterio.open(
-        path, "w", "GTiff", side, side, 3, dtype="uint8", compress="deflate", zlevel=1, tiled=tiled, **place
+        path,
+        "w",
+        "GTiff",
+        side,
+        side,
+        3,
+        dtype="uint8",
+        compress="deflate",
+        zlevel=1,
+        tiled=tiled,
+        **place,
     ) as file:
         for row in range(0, side, 512):
             rows = mirrored(min(512, side - row), side, picture, top + row)
@@ -110,10 +126,16 @@ def timed(*words: object, prelude: str = "pass", package: str = "dasam_rt") -> T
     """One whole command, start-up included. `prelude` is Python that runs in it first."""
     program = f"import atexit, memory; atexit.register(lambda: print(memory.peak_megabytes())); {prelude}; "
     program += f"from {package}.cli import main; main()"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parent),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
     started = time.perf_counter()
     run = subprocess.run(
-        [sys.executable, "-c", program, *map(str, words)], env=environment, capture_output=True, text=True
+        [sys.executable, "-c", program, *map(str, words)],
+        env=environment,
+        capture_output=True,
+        text=True,
     )
     if run.returncode:
         sys.exit(run.stderr)

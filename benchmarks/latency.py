@@ -47,7 +47,11 @@ def repeat(action: Callable[[], object], seconds: float, least: int) -> dict[str
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
-    return {"median": float(np.median(times)), "p95": float(np.percentile(times, 95)), "runs": len(times)}
+    return {
+        "median": float(np.median(times)),
+        "p95": float(np.percentile(times, 95)),
+        "runs": len(times),
+    }
 
 
 def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[str, Any]:
@@ -55,14 +59,24 @@ def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[st
     image, backend = mirrored(1024, 1024), segmenter.backend
     for _ in range(3 if gpu_present() else 1):
         segmenter.segment(image)
-    row: dict[str, Any] = {"backend": name, "precision": "bf16" if name == BASELINE else backend.precision}
-    row |= {"total": repeat(lambda: segmenter.segment(image), seconds, least), "peak_mb": peak_megabytes()}
+    row: dict[str, Any] = {
+        "backend": name,
+        "precision": "bf16" if name == BASELINE else backend.precision,
+    }
+    row |= {
+        "total": repeat(lambda: segmenter.segment(image), seconds, least),
+        "peak_mb": peak_megabytes(),
+    }
     grid = backend.tiling.grid((1024, 1024))
     tensors, samples = backend.chain(image[None, : grid.tile, : grid.tile].copy()), {}
     for index, stage in enumerate(STAGES):
         samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
     backend.close()
-    return row | {"tile": grid.tile, "tiles": len(grid), "streams": getattr(backend, "streams", 1)} | samples
+    return (
+        row
+        | {"tile": grid.tile, "tiles": len(grid), "streams": getattr(backend, "streams", 1)}
+        | samples
+    )
 
 
 def chart(rows: list[dict[str, Any]], path: Path) -> None:
@@ -70,7 +84,9 @@ def chart(rows: list[dict[str, Any]], path: Path) -> None:
 
     figure = Figure(figsize=(8, 1.3 + 0.4 * len(rows)), layout="constrained")
     axes, times = figure.subplots(), [row["total"]["median"] for row in rows]
-    bars = axes.barh([f"{row['preset']}, {row['backend']}" for row in rows], times, color="#1e6edc", log=True)
+    bars = axes.barh(
+        [f"{row['preset']}, {row['backend']}" for row in rows], times, color="#1e6edc", log=True
+    )
     axes.bar_label(bars, fmt=" %.3g s")
     axes.axvline(PAPER_SECONDS, color="#d73027", linestyle="--", label="the paper, on an A100")
     axes.set(
@@ -88,7 +104,11 @@ def report(rows: list[dict[str, Any]]) -> None:
         return f"{times['median'] * 1000:,.1f} / {times['p95'] * 1000:,.1f}"
 
     def speed_up(row: dict[str, Any], other: str) -> str:
-        same = [r["total"]["median"] for r in rows if (r["preset"], r["backend"]) == (row["preset"], other)]
+        same = [
+            r["total"]["median"]
+            for r in rows
+            if (r["preset"], r["backend"]) == (row["preset"], other)
+        ]
         return f"{same[0] / row['total']['median']:.2f}×" if same else "-"
 
     header = [
@@ -115,9 +135,15 @@ def report(rows: list[dict[str, Any]]) -> None:
         ]
         for row in rows
     ]
-    show("Milliseconds, median / p95. A stage is timed alone, with its copies; memory is the host's.", header, lines)
+    show(
+        "Milliseconds, median / p95. A stage is timed alone, with its copies; memory is the host's.",
+        header,
+        lines,
+    )
     for row in (row for row in rows if row["preset"] == "paper" and row["backend"] in ON_GPU):
-        print(f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100.")
+        print(
+            f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100."
+        )
 
 
 def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]) -> None:
@@ -127,16 +153,32 @@ def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]
     peak, lines = peak_flops(), []
     for row in rows:
         flops = stage_flops(checkpoints[row["preset"]], row["tile"])
-        shares = {stage: flops[stage] / row[stage]["median"] / (peak / row["streams"]) for stage in STAGES}
+        shares = {
+            stage: flops[stage] / row[stage]["median"] / (peak / row["streams"]) for stage in STAGES
+        }
         row["share_of_peak"] = shares
-        lines.append([row["preset"], row["backend"], *(f"{flops[s] / 1e9:.1f}, {shares[s]:.0%}" for s in STAGES)])
-    show(f"GFLOP a tile, and the share of the {peak / 1e9:.0f} GFLOPS measured", ["preset", "backend", *STAGES], lines)
+        lines.append(
+            [
+                row["preset"],
+                row["backend"],
+                *(f"{flops[s] / 1e9:.1f}, {shares[s]:.0%}" for s in STAGES),
+            ]
+        )
+    show(
+        f"GFLOP a tile, and the share of the {peak / 1e9:.0f} GFLOPS measured",
+        ["preset", "backend", *STAGES],
+        lines,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=("compact", "paper"), action="append", help="both if left out")
-    parser.add_argument("--backend", choices=list(BACKENDS), action="append", help="all that work here if left out")
+    parser.add_argument(
+        "--preset", choices=("compact", "paper"), action="append", help="both if left out"
+    )
+    parser.add_argument(
+        "--backend", choices=list(BACKENDS), action="append", help="all that work here if left out"
+    )
     parser.add_argument("--seconds", type=float, default=8, help="how long to time each")
     parser.add_argument("--runs", type=int, default=3, help="the least number of runs")
     parser.add_argument("--json", type=Path)
@@ -148,14 +190,18 @@ def main() -> None:
 
         names += [COMPILED, BASELINE] * torch.cuda.is_available()
     presets = options.preset or ("compact", "paper")
-    checkpoints: dict[str, Path | str] = {name: untrained_paper() if name == "paper" else "default" for name in presets}
+    checkpoints: dict[str, Path | str] = {
+        name: untrained_paper() if name == "paper" else "default" for name in presets
+    }
     for preset, checkpoint in checkpoints.items():
         for name in (*names, EAGER):
             print(f"Timing {preset} on {name}.", flush=True)
             model = bundle_of(checkpoint) if name in BACKENDS else checkpoint
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 row = pool.submit(measure, model, name, options.seconds, options.runs).result()
-            rows.append({"preset": preset, **row, "meets_paper": row["total"]["median"] <= PAPER_SECONDS})
+            rows.append(
+                {"preset": preset, **row, "meets_paper": row["total"]["median"] <= PAPER_SECONDS}
+            )
     report(rows)
     if not gpu_present():
         report_shares(rows, checkpoints)

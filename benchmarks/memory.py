@@ -8,7 +8,11 @@ from pathlib import Path
 def peak_megabytes() -> float:
     """Of this process. Linux's own count starts afresh in a new program; `ru_maxrss` keeps the parent's."""
     if sys.platform == "linux":
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+        return (
+            int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+            * 1024
+            / 1e6
+        )
     import psutil
 
     memory = psutil.Process().memory_info()

@@ -33,15 +33,23 @@ class Difference:
     def add(self, found: np.ndarray, expected: np.ndarray, labels: np.ndarray) -> None:
         error = np.abs(found - expected)
         self.counts += Confusion.of(found > 0.5, labels)
-        self.largest, self.total = max(self.largest, float(error.max(initial=0))), self.total + float(error.sum())
-        self.same, self.pixels = self.same + int(np.sum((found > 0.5) == (expected > 0.5))), self.pixels + found.size
+        self.largest, self.total = (
+            max(self.largest, float(error.max(initial=0))),
+            self.total + float(error.sum()),
+        )
+        self.same, self.pixels = (
+            self.same + int(np.sum((found > 0.5) == (expected > 0.5))),
+            self.pixels + found.size,
+        )
 
 
 def candidates(checkpoint: str) -> list[Backend]:
     bundle = Bundle.open(bundle_of(checkpoint))
     on_cpu = [name for name in ("openvino", "onnxruntime") if not obstacle(name)]
     found = [
-        backend_class(name)(bundle, precision=precision) for name in on_cpu for precision in bundle.manifest.graphs
+        backend_class(name)(bundle, precision=precision)
+        for name in on_cpu
+        for precision in bundle.manifest.graphs
     ]
     found += [open_backend(bundle, name) for name in ON_GPU if not obstacle(name)]
     fastest = TorchBackend.fastest(load_checkpoint(checkpoint))
@@ -51,21 +59,35 @@ def candidates(checkpoint: str) -> list[Backend]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", nargs="?", default="default")
-    parser.add_argument("--data", required=True, action="append", help="images/ and masks/, or a val/ that holds them")
+    parser.add_argument(
+        "--data",
+        required=True,
+        action="append",
+        help="images/ and masks/, or a val/ that holds them",
+    )
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    reference, pooled = Segmenter(backend=TorchBackend(load_checkpoint(options.checkpoint))), Confusion()
+    reference, pooled = (
+        Segmenter(backend=TorchBackend(load_checkpoint(options.checkpoint))),
+        Confusion(),
+    )
     differences = {backend: Difference() for backend in candidates(options.checkpoint)}
     for examples in evaluation_sets(DataSettings(tuple(options.data))).values():
         for pixels, labels in (piece.read() for piece in pieces_of(examples)):
             expected, labels = reference.probability(*pixels)[pixels.valid], labels[pixels.valid]
             pooled += Confusion.of(expected > 0.5, labels)
             for backend, difference in differences.items():
-                difference.add(Segmenter(backend=backend).probability(*pixels)[pixels.valid], expected, labels)
+                difference.add(
+                    Segmenter(backend=backend).probability(*pixels)[pixels.valid], expected, labels
+                )
     rows = []
     for backend, found in differences.items():
         agreement, change = found.same / found.pixels, found.counts.iou - pooled.iou
-        passed = agreement >= LEAST_AGREEMENT if backend.precision == "fp32" else abs(change) <= MOST_IOU_CHANGE
+        passed = (
+            agreement >= LEAST_AGREEMENT
+            if backend.precision == "fp32"
+            else abs(change) <= MOST_IOU_CHANGE
+        )
         errors = {"largest_error": found.largest, "mean_error": found.total / found.pixels}
         rows.append(
             {
@@ -78,7 +100,10 @@ def main() -> None:
             }
         )
     formats = ("", "", ".1e", ".1e", ".5%", "+.6f", "")
-    lines = [[format(value, style) for value, style in zip(row.values(), formats, strict=True)] for row in rows]
+    lines = [
+        [format(value, style) for value, style in zip(row.values(), formats, strict=True)]
+        for row in rows
+    ]
     show(
         f"Against PyTorch, whose IoU is {pooled.iou:.4f}. A CPU computes most of an FP16 graph in FP32.",
         list(rows[0]),

@@ -27,7 +27,9 @@ outputs = count()
 
 
 def infer(source: Path, *flags: object, prelude: str = "pass") -> Timed:
-    return timed("infer", source, "-o", source.parent / f"out{next(outputs)}", *flags, prelude=prelude)
+    return timed(
+        "infer", source, "-o", source.parent / f"out{next(outputs)}", *flags, prelude=prelude
+    )
 
 
 def growth(large: Timed, small: Timed) -> str:
@@ -36,12 +38,24 @@ def growth(large: Timed, small: Timed) -> str:
 
 def scenes(scratch: Path, side: int) -> Iterator[Row]:
     small_side = round(side / 10**0.5)
-    yield f"{small_side}², tiled", (small := infer(write_scene(scratch / "small.tif", small_side))), ""
-    yield f"{side}², tiled", (large := infer(scene := write_scene(scratch / "tiled.tif", side))), growth(large, small)
+    yield (
+        f"{small_side}², tiled",
+        (small := infer(write_scene(scratch / "small.tif", small_side))),
+        "",
+    )
+    yield (
+        f"{side}², tiled",
+        (large := infer(scene := write_scene(scratch / "tiled.tif", side))),
+        growth(large, small),
+    )
     strips = write_scene(scratch / "strips.tif", side, tiled=False)
     yield f"{side}², strips, --polygons", infer(strips, "--polygons"), ""
     bare = infer(scene, prelude=NO_MODEL)
-    yield f"{side}², tiled, all but the model", bare, f"{bare.seconds / large.seconds:.1%} of the run"
+    yield (
+        f"{side}², tiled, all but the model",
+        bare,
+        f"{bare.seconds / large.seconds:.1%} of the run",
+    )
 
 
 def folders(scratch: Path, files: int) -> Iterator[Row]:
@@ -53,7 +67,11 @@ def folders(scratch: Path, files: int) -> Iterator[Row]:
     yield f"{files // 10} files of 256²", few, ""
     yield f"{files} files of 256²", (many := infer(scratch / "many")), growth(many, few)
     whole = infer(write_scene(scratch / "whole.tif", round(256 * files**0.5)))
-    yield "the same pixels as one scene", whole, f"the files take {many.seconds / whole.seconds:.2f}× as long"
+    yield (
+        "the same pixels as one scene",
+        whole,
+        f"the files take {many.seconds / whole.seconds:.2f}× as long",
+    )
 
 
 def pin_workers(local: Any) -> None:
@@ -86,7 +104,9 @@ def workers(scratch: Path, side: int) -> Iterator[Row]:
                 f"{times[0].seconds / times[-1].seconds:.2f}× one worker",
             )
             if size == 2:
-                yield feeding(scratch, local.scheduler_address, times[0].seconds / 16 * (256 / side) ** 2)
+                yield feeding(
+                    scratch, local.scheduler_address, times[0].seconds / 16 * (256 / side) ** 2
+                )
 
 
 def feeding(scratch: Path, address: str, tile_seconds: float, tiles: int = 100_000) -> Row:
@@ -99,15 +119,22 @@ def feeding(scratch: Path, address: str, tile_seconds: float, tiles: int = 100_0
     cluster.map_files = simulated  # type: ignore[assignment]
     with closing(cluster.Cluster(address, run.bundle)) as executor, run.folder.locked():
         started = time.perf_counter()
-        done = sum(isinstance(result, Result) and not result.cause for result in executor.map(run.inputs, run.plan))
+        done = sum(
+            isinstance(result, Result) and not result.cause
+            for result in executor.map(run.inputs, run.plan)
+        )
         seconds = time.perf_counter() - started
-    note = f"feeds {done / seconds * tile_seconds:,.0f} workers at {tile_seconds * 1000:.0f} ms a tile"
+    note = (
+        f"feeds {done / seconds * tile_seconds:,.0f} workers at {tile_seconds * 1000:.0f} ms a tile"
+    )
     return f"{tiles:,} tiles of 256², the work SIMULATED", Timed(seconds, float("nan")), note
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=("scenes", "folders", "workers"), action="append", help="all if left out")
+    parser.add_argument(
+        "--part", choices=("scenes", "folders", "workers"), action="append", help="all if left out"
+    )
     parser.add_argument("--side", type=int, default=12_800)
     parser.add_argument("--files", type=int, default=1000)
     parser.add_argument("--json", type=Path)
@@ -122,7 +149,14 @@ def main() -> None:
         for part, size in (parts[name] for name in options.part or parts):
             for name, result, note in part(Path(scratch), size):
                 print(f"Timed {name}.", flush=True)
-                rows.append([name, f"{result.seconds:.1f}", f"{result.megabytes:.0f}".replace("nan", "-"), note])
+                rows.append(
+                    [
+                        name,
+                        f"{result.seconds:.1f}",
+                        f"{result.megabytes:.0f}".replace("nan", "-"),
+                        note,
+                    ]
+                )
     show("Whole commands, start-up included", ["", "seconds", "peak MB", ""], rows)
     save_json(options.json, rows)
 

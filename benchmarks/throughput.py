@@ -32,13 +32,17 @@ class PlainConfig(ModelConfig):
 
 
 class NoDetail(torch.nn.Module):
-    def forward(self, pixels: torch.Tensor, features: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    def forward(
+        self, pixels: torch.Tensor, features: torch.Tensor, logits: torch.Tensor
+    ) -> torch.Tensor:
         return enlarge(logits, 4)
 
 
 def plain_export() -> Path:
     if not ((folder := KEPT / "plain") / MANIFEST).exists():
-        model: Any = from_pretrained(PlainConfig("compact", MODELS["compact"].sam, "scratch", 8, 64, hiera_blocks=6))
+        model: Any = from_pretrained(
+            PlainConfig("compact", MODELS["compact"].sam, "scratch", 8, 64, hiera_blocks=6)
+        )
         model.decoder.detail = NoDetail()
         model.encoder.backbone.blocks[4].sam.window_size = 14
         write_bundle(model.eval(), "the plain export", folder, ExportOptions())
@@ -60,13 +64,23 @@ def skipped_share(scene: Path) -> float:
     """Of the default model's tiles. The runtime's one shortcut is to skip those with no observed pixel."""
     with closing(open_scene(scene)) as source:
         mosaic = Mosaic(source, Bundle.open().manifest.tiling.grid(source.shape))
-        return 1 - sum(len(mosaic.read(index)[0].columns) for index in mosaic.tile_rows) / len(mosaic.grid)
+        return 1 - sum(len(mosaic.read(index)[0].columns) for index in mosaic.tile_rows) / len(
+            mosaic.grid
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pictures", nargs="*", type=Path, default=[SAMPLE], help="8-bit; each is mirrored into a scene")
-    parser.add_argument("--side", type=int, default=4288, help="the default fits the plain export's tiles exactly")
+    parser.add_argument(
+        "pictures",
+        nargs="*",
+        type=Path,
+        default=[SAMPLE],
+        help="8-bit; each is mirrored into a scene",
+    )
+    parser.add_argument(
+        "--side", type=int, default=4288, help="the default fits the plain export's tiles exactly"
+    )
     parser.add_argument("--json", type=Path)
     options, plain = parser.parse_args(), plain_export()
     cases: dict[str, list[object]] = {
@@ -78,16 +92,31 @@ def main() -> None:
     seconds: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         warm_up = write_scene(Path(scratch, "warm.tif"), 2100)
-        scenes = [write_scene(Path(scratch, f"{i}.tif"), options.side, path) for i, path in enumerate(options.pictures)]
+        scenes = [
+            write_scene(Path(scratch, f"{i}.tif"), options.side, path)
+            for i, path in enumerate(options.pictures)
+        ]
         for i, (name, flags) in enumerate(cases.items()):
-            runs = [timed("infer", scene, "-o", Path(scratch, str(i)), *flags) for scene in (warm_up, *scenes)]
-            seconds[name] = [run.seconds * (1024 / options.side) ** 2 for run in runs[1:]]  # the first fills a cache
+            runs = [
+                timed("infer", scene, "-o", Path(scratch, str(i)), *flags)
+                for scene in (warm_up, *scenes)
+            ]
+            seconds[name] = [
+                run.seconds * (1024 / options.side) ** 2 for run in runs[1:]
+            ]  # the first fills a cache
         for picture, scene in zip(options.pictures, scenes, strict=True):
             print(f"{picture.name}: {skipped_share(scene):.0%} of tiles skipped.")
-    best_plain, vit_b = min(min(times) for name, times in seconds.items() if "plain" in name), vit_b_seconds()
+    best_plain, vit_b = (
+        min(min(times) for name, times in seconds.items() if "plain" in name),
+        vit_b_seconds(),
+    )
     seconds["SAM ViT-B's encoder alone, PyTorch"] = [vit_b] * len(scenes)
     rows = [
-        [name, *(f"{value:.3f}" for value in times), *(f"{other / max(times):.1f}×" for other in (best_plain, vit_b))]
+        [
+            name,
+            *(f"{value:.3f}" for value in times),
+            *(f"{other / max(times):.1f}×" for other in (best_plain, vit_b)),
+        ]
         for name, times in seconds.items()
     ]
     title = f"Seconds per 1024² of a {options.side}² scene, start-up and overlap included. Ratios are of the slowest."

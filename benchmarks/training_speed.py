@@ -24,12 +24,18 @@ def make_plain(trainer: Trainer) -> None:
     """Each block becomes transformers' own forward pass, with the adapters hooked around its attention."""
     for block in trainer.model.modules():
         if isinstance(block, ViTBlock):
-            block.sam.layer_norm1.register_forward_hook(lambda _, __, out, block=block: block.before(out))
-            block.sam.attn.register_forward_hook(lambda _, __, out, block=block: (block.after(out[0]), None))
+            block.sam.layer_norm1.register_forward_hook(
+                lambda _, __, out, block=block: block.before(out)
+            )
+            block.sam.attn.register_forward_hook(
+                lambda _, __, out, block=block: (block.after(out[0]), None)
+            )
             block.forward = block.sam.forward  # type: ignore[method-assign]
 
 
-def measure(flags: dict[str, Any], steps: int, scratch: Path, plain: bool = False) -> dict[str, Any]:
+def measure(
+    flags: dict[str, Any], steps: int, scratch: Path, plain: bool = False
+) -> dict[str, Any]:
     gpu, trainer = torch.cuda.is_available(), Trainer(resolve(**flags), scratch / "run")
     if plain:
         make_plain(trainer)
@@ -42,7 +48,10 @@ def measure(flags: dict[str, Any], steps: int, scratch: Path, plain: bool = Fals
         waits.append(time.perf_counter() - started)
         trainer.learn(step, *batch)  # reading its losses waits for the GPU
         totals.append(time.perf_counter() - started)
-    seconds, peak = sum(totals[2:]), torch.cuda.max_memory_reserved() / 1e6 if gpu else peak_megabytes()
+    seconds, peak = (
+        sum(totals[2:]),
+        torch.cuda.max_memory_reserved() / 1e6 if gpu else peak_megabytes(),
+    )
     rates = {"steps/s": steps / seconds, "crops/s": steps * trainer.recipe.batch / seconds}
     return {
         "loop": "plain" if plain else "dasam",
@@ -56,7 +65,9 @@ def measure(flags: dict[str, Any], steps: int, scratch: Path, plain: bool = Fals
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--preset", choices=("compact", "paper"), default="paper" if torch.cuda.is_available() else "compact"
+        "--preset",
+        choices=("compact", "paper"),
+        default="paper" if torch.cuda.is_available() else "compact",
     )
     parser.add_argument("--steps", type=int, default=16)
     parser.add_argument("--json", type=Path)
@@ -72,16 +83,23 @@ def main() -> None:
             "data": {"folders": [scratch]},
         }
         rows = [measure(flags | {"train": {"coarse_share": 0}}, options.steps, Path(scratch))]
-        for batch in (16, 8, 4, 2, 1) if options.preset == "paper" and torch.cuda.is_available() else ():
+        for batch in (
+            (16, 8, 4, 2, 1) if options.preset == "paper" and torch.cuda.is_available() else ()
+        ):
             torch.cuda.empty_cache()
             recipe = {"coarse_share": 0, "batch": batch, "gradient_checkpointing": False}
             try:
-                rows.append(measure(flags | {"train": recipe}, options.steps, Path(scratch), plain=True))
+                rows.append(
+                    measure(flags | {"train": recipe}, options.steps, Path(scratch), plain=True)
+                )
                 break
             except torch.OutOfMemoryError:
                 print(f"The plain loop does not fit a batch of {batch}.")
     formats = ("", "", ".2f", ".1f", ".0%", ",.0f")
-    lines = [[format(value, style) for value, style in zip(row.values(), formats, strict=True)] for row in rows]
+    lines = [
+        [format(value, style) for value, style in zip(row.values(), formats, strict=True)]
+        for row in rows
+    ]
     show(f"Training the {options.preset} preset", list(rows[0]), lines)
     save_json(options.json, rows)
 

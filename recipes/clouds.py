@@ -24,7 +24,7 @@ from dasam_export.trace import without_provenance
 SIZE, STRIDE, BATCH = 256, 8, 16
 CLEAR, CLOUD, UNSURE = 0, 1, 255
 # How often each kind of crop is made.
-KINDS = {"real cloud": 0.24, "made-up cloud": 0.22, "snow": 0.07, "white water": 0.07, "clear": 0.4}
+KINDS = {"real cloud": 0.24, "made-up cloud": 0.22, "snow": 0.1, "white water": 0.07, "clear": 0.37}
 
 
 def network() -> nn.Sequential:
@@ -32,10 +32,10 @@ def network() -> nn.Sequential:
         convolution = nn.Conv2d(width_in, width_out, kernel, bias=False, **options)
         return [convolution, nn.BatchNorm2d(width_out), nn.ReLU()]
 
-    layers = [*layer(3, 16, 4, stride=4), *layer(16, 24, 4, stride=2, padding=1)]
-    for reach in (1, 2, 4, 1):
-        layers += layer(24, 24, 3, padding=reach, dilation=reach)
-    return nn.Sequential(*layers, nn.Conv2d(24, 1, 1))
+    layers = [*layer(3, 16, 4, stride=4), *layer(16, 32, 4, stride=2, padding=1)]
+    for reach in (1, 2, 4, 2):
+        layers += layer(32, 32, 3, padding=reach, dilation=reach)
+    return nn.Sequential(*layers, nn.Conv2d(32, 1, 1))
 
 
 def window(images: list[np.ndarray], rng: Generator, by_brightness: bool) -> Crop:
@@ -48,7 +48,9 @@ def window(images: list[np.ndarray], rng: Generator, by_brightness: bool) -> Cro
         crops.append(rgb[top : top + side, left : left + side])
     rgb = max(crops, key=lambda crop: np.mean(crop[::8, ::8].min(axis=2) > 170))
     side = min(SIZE, len(rgb) * 2)
-    rgb = mirrored(turned(resized(Crop(rgb, np.zeros_like(rgb[..., 0])), side, side), rng), SIZE).rgb
+    rgb = mirrored(
+        turned(resized(Crop(rgb, np.zeros_like(rgb[..., 0])), side, side), rng), SIZE
+    ).rgb
     return Crop(rgb, np.minimum.reduce(np.moveaxis(rgb, -1, 0)))
 
 
@@ -62,6 +64,13 @@ def made_up_cloud(image: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.nda
     return image * (1 - shadow) * (1 - cover) + white * cover, labels
 
 
+def snow_in_gullies(image: np.ndarray, rng: Generator) -> np.ndarray:
+    """Drifts in branching lines, with edges a pixel or two wide."""
+    height = np.abs(fractal(rng, SIZE, rng.integers(3, 12), rng.uniform(0.5, 0.8)))
+    cover = np.clip((rng.uniform(0.1, 0.7) - height) * log_uniform(rng, 5, 25), 0, 1)
+    return image * rng.uniform(0.4, 1) * (1 - cover) + rng.uniform(0.85, 1.3) * cover
+
+
 def example(
     cloudy: list[np.ndarray], clear: list[list[np.ndarray]], rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -73,9 +82,11 @@ def example(
     if kind == "real cloud":
         labels = np.select([darkest > 185, darkest < 100], [CLOUD, CLEAR], UNSURE)
     elif kind == "made-up cloud":
-        image, labels = made_up_cloud(image * min(1, 0.45 / (image.mean() + 1e-3)), rng)
+        image, labels = made_up_cloud(
+            image * min(1, rng.uniform(0.3, 0.65) / (image.mean() + 1e-3)), rng
+        )
     elif kind == "snow":
-        image = ground.winter(image, rng)
+        image = ground.winter(image * 0.5, rng) if rng.integers(2) else snow_in_gullies(image, rng)
     elif kind == "white water":
         outline = rng.choice([shapes.lake, shapes.lake_district, shapes.ponds])(rng, SIZE)
         outline = outline if rng.integers(3) else ~footprint(SIZE, rng)
@@ -94,7 +105,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--cloudy", type=Path, required=True)
     parser.add_argument("--clear", type=Path, required=True, action="append")
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--steps", type=int, default=20_000)
     options = parser.parse_args()
     cloudy = read_folder(options.cloudy)
     clear = [read_folder(folder) for folder in options.clear]
@@ -112,7 +123,7 @@ def main() -> None:
         labels = torch.from_numpy(np.stack([labels[middles] for _, labels in chosen]))
         bright = pixels.amin(1)[:, middles[0], middles[1]] > 0.5
         # Ground taken for cloud is the worse mistake, and dark ground is never in question.
-        weights = (labels != UNSURE) * torch.where(bright, 1 + (labels == CLEAR), 0.1)
+        weights = (labels != UNSURE) * torch.where(bright, 1 + 0.5 * (labels == CLEAR), 0.1)
         logits = model(pixels - 0.5)[:, 0]
         loss = F.binary_cross_entropy_with_logits(logits, (labels == CLOUD).float(), weights)
         optimizer.zero_grad()

@@ -23,7 +23,10 @@ SPLITS = ("train", "val", "test")
 
 
 def tiles_of(example: Example, size: int, wet_only: bool) -> Iterator[Piece]:
-    spans = ([slice(start, start + size) for start in range(0, side - size + 1, size)] for side in example.scene.shape)
+    spans = (
+        [slice(start, start + size) for start in range(0, side - size + 1, size)]
+        for side in example.scene.shape
+    )
     for rows, columns in product(*spans):
         if not wet_only or (example.read_labels(rows, columns) == WATER).any():
             yield Piece(example, rows, columns)
@@ -31,7 +34,10 @@ def tiles_of(example: Example, size: int, wet_only: bool) -> Iterator[Piece]:
 
 def write(tile: Piece, folder: Path, images: Path) -> None:
     scene = tile.example.scene
-    pixels, labels = scene.read(tile.rows, tile.columns), tile.example.read_labels(tile.rows, tile.columns)
+    pixels, labels = (
+        scene.read(tile.rows, tile.columns),
+        tile.example.read_labels(tile.rows, tile.columns),
+    )
     name = f"{scene.path.relative_to(images).with_suffix('')}_{tile.rows.start}_{tile.columns.start}.png"
     for path, values in ((folder / "images" / name, pixels.rgb), (folder / "masks" / name, labels)):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,9 +46,15 @@ def write(tile: Piece, folder: Path, images: Path) -> None:
 
 def cut(options: argparse.Namespace) -> None:
     flags = data_flags(None, options.images, options.masks, options.water, options.bands, None)
-    (examples,), rng = evaluation_sets(data_settings(flags)).values(), np.random.RandomState(options.seed)
+    (examples,), rng = (
+        evaluation_sets(data_settings(flags)).values(),
+        np.random.RandomState(options.seed),
+    )
     chosen = sorted(rng.permutation(len(examples))[: max(1, round(len(examples) * options.scenes))])
-    scenes = [(examples[i].scene, list(tiles_of(examples[i], options.size, options.wet_only))) for i in chosen]
+    scenes = [
+        (examples[i].scene, list(tiles_of(examples[i], options.size, options.wet_only)))
+        for i in chosen
+    ]
     count = sum(len(tiles) for _, tiles in scenes)
     ends = np.round(np.cumsum(options.split) / sum(options.split) * count)
     places = np.searchsorted(ends, rng.permutation(count), side="right")
@@ -51,7 +63,11 @@ def cut(options: argparse.Namespace) -> None:
         with closing(scene):
             for tile in tiles:
                 write(tile, options.out / next(splits), options.images)
-    print(", ".join(f"{np.sum(places == i)} tiles in {options.out / name}" for i, name in enumerate(SPLITS)))
+    print(
+        ", ".join(
+            f"{np.sum(places == i)} tiles in {options.out / name}" for i, name in enumerate(SPLITS)
+        )
+    )
 
 
 def main() -> None:
@@ -62,12 +78,21 @@ def main() -> None:
     parser.add_argument("--bands", metavar="R,G,B")
     parser.add_argument("--water", action="append", metavar="COLOUR_OR_CLASS")
     parser.add_argument("--size", type=int, default=1024)
-    parser.add_argument("--split", type=float, nargs=3, default=(6, 2, 2), metavar=("TRAIN", "VAL", "TEST"))
-    parser.add_argument("--scenes", type=float, default=1, metavar="SHARE", help="use a random share of the scenes")
+    parser.add_argument(
+        "--split", type=float, nargs=3, default=(6, 2, 2), metavar=("TRAIN", "VAL", "TEST")
+    )
+    parser.add_argument(
+        "--scenes", type=float, default=1, metavar="SHARE", help="use a random share of the scenes"
+    )
     parser.add_argument("--wet-only", action="store_true", help="leave out tiles with no water")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.size < 1 or min(options.split) < 0 or not sum(options.split) or not 0 < options.scenes <= 1:
+    if (
+        options.size < 1
+        or min(options.split) < 0
+        or not sum(options.split)
+        or not 0 < options.scenes <= 1
+    ):
         parser.error("--size and --split must be positive, and --scenes over 0 and at most 1")
     if options.out.exists():
         parser.error(f"{options.out} is already there, and tiles of two splits must not mix")

@@ -25,8 +25,12 @@ def beach_labels(rgb: np.ndarray) -> np.ndarray:
 
 def confident_labels(segmenter: Segmenter, rgb: np.ndarray) -> np.ndarray:
     """Unlabelled wherever two views leave doubt."""
-    probability = (segmenter.probability(rgb) + segmenter.probability(rgb[::-1, ::-1])[::-1, ::-1]) / 2
-    return np.select([probability > 0.55, probability < 0.08], [WATER, DRY], UNOBSERVED).astype(np.uint8)
+    probability = (
+        segmenter.probability(rgb) + segmenter.probability(rgb[::-1, ::-1])[::-1, ::-1]
+    ) / 2
+    return np.select([probability > 0.55, probability < 0.08], [WATER, DRY], UNOBSERVED).astype(
+        np.uint8
+    )
 
 
 def main(checkpoint: str, out: str, *images: str) -> None:
@@ -35,8 +39,13 @@ def main(checkpoint: str, out: str, *images: str) -> None:
         Path(out, part).mkdir(parents=True)
     for path in map(Path, images):
         rgb = np.asarray(Image.open(path).convert("RGB"))
-        labels = beach_labels(rgb) if path.name.startswith("beach") else confident_labels(segmenter, rgb)
-        if min(np.mean(labels == WATER), np.mean(labels == DRY)) > 0.05 and np.mean(labels == UNOBSERVED) < 0.4:
+        labels = (
+            beach_labels(rgb) if path.name.startswith("beach") else confident_labels(segmenter, rgb)
+        )
+        if (
+            min(np.mean(labels == WATER), np.mean(labels == DRY)) > 0.05
+            and np.mean(labels == UNOBSERVED) < 0.4
+        ):
             shutil.copyfile(path, Path(out, "images", path.name))
             Image.fromarray(labels).save(Path(out, "masks", f"{path.stem}.png"))
 

@@ -7,7 +7,9 @@ from hypothesis import settings
 
 from dasam_rt.backends.hardware import gpu_present
 
-os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # on a busy machine, spinning makes PyTorch ten times slower
+os.environ.setdefault(
+    "GOMP_SPINCOUNT", "3000"
+)  # on a busy machine, spinning makes PyTorch ten times slower
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 Outcome = namedtuple("Outcome", "status out err")
@@ -74,7 +76,8 @@ def paper_run(tiny_sam, labelled, tmp_path_factory):
     model = {"preset": "paper", "sam": str(tiny_sam), "segformer": "scratch"}
     recipe = {"steps": 8, "batch": 2, "validations": 1}
     trainer = Trainer(
-        resolve(model=model, train=recipe, data={"folders": [str(labelled)]}), tmp_path_factory.mktemp("run")
+        resolve(model=model, train=recipe, data={"folders": [str(labelled)]}),
+        tmp_path_factory.mktemp("run"),
     )
     list(trainer.train())
     return trainer.run.folder
@@ -84,4 +87,6 @@ def paper_run(tiny_sam, labelled, tmp_path_factory):
 def paper_bundle(paper_run, tmp_path_factory):
     from dasam_export.exporting import ExportOptions, export_bundle
 
-    return export_bundle(paper_run, tmp_path_factory.mktemp("paper") / "bundle", ExportOptions(fp16=True))
+    return export_bundle(
+        paper_run, tmp_path_factory.mktemp("paper") / "bundle", ExportOptions(fp16=True)
+    )

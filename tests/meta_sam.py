@@ -28,5 +28,7 @@ def build_sam(width=768, depth=12, heads=12, global_blocks=(2, 5, 8, 11), tile=1
         global_attn_indexes=global_blocks,
     )
     prompts = meta.PromptEncoder(256, (tile // 16, tile // 16), (tile, tile), 16)
-    decoder = meta.MaskDecoder(transformer_dim=256, transformer=meta.TwoWayTransformer(2, 256, 8, 2048))
+    decoder = meta.MaskDecoder(
+        transformer_dim=256, transformer=meta.TwoWayTransformer(2, 256, 8, 2048)
+    )
     return meta.Sam(encoder, prompts, decoder).eval()

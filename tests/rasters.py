@@ -14,7 +14,10 @@ from dasam_rt.run import Local
 from dasam_rt.inference.tiling import Tiling
 
 ROOT = Path(__file__).parents[1]
-UTM = {"crs": "EPSG:32633", "transform": Affine(10, 0, 500_000, 0, -10, 5_000_000)}  # scale 0.9996 there
+UTM = {
+    "crs": "EPSG:32633",
+    "transform": Affine(10, 0, 500_000, 0, -10, 5_000_000),
+}  # scale 0.9996 there
 PIXEL_M2 = 100 / 0.9996**2
 
 
@@ -24,7 +27,12 @@ class BlueIsWater(Backend):
     name, precision = "stand-in", "fp32"
 
     def __init__(self, tiling=None, batch=1, edge=0):
-        self.tiling, self.batch, self.edge, self.tiles = tiling or Tiling((256, 384, 576), 48), batch, edge, 0
+        self.tiling, self.batch, self.edge, self.tiles = (
+            tiling or Tiling((256, 384, 576), 48),
+            batch,
+            edge,
+            0,
+        )
 
     def run_stage(self, index, tensors):
         raise NotImplementedError
@@ -44,7 +52,9 @@ def picture(water, seed=0):
     """uint8 (3, H, W): blue where `water`, and textured brown elsewhere."""
     noise = np.random.default_rng(seed).integers(-12, 13, (3, *water.shape))
     return np.where(
-        water, np.array([20, 45, 90])[:, None, None], np.array([150, 125, 80])[:, None, None] + noise
+        water,
+        np.array([20, 45, 90])[:, None, None],
+        np.array([150, 125, 80])[:, None, None] + noise,
     ).astype(np.uint8)
 
 
@@ -63,7 +73,9 @@ def write(path, values, place=UTM, driver="GTiff", edit=None, **profile):
     values = values[None] if values.ndim == 2 else values
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     count, height, width = values.shape
-    with rasterio.open(path, "w", driver, width, height, count, dtype=values.dtype, **place, **profile) as file:
+    with rasterio.open(
+        path, "w", driver, width, height, count, dtype=values.dtype, **place, **profile
+    ) as file:
         for name, value in (edit or {}).items():
             setattr(file, name, value)
         file.write(values)
@@ -72,7 +84,9 @@ def write(path, values, place=UTM, driver="GTiff", edit=None, **profile):
 
 def write_picture(path, values, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.moveaxis(values, 0, -1) if values.ndim == 3 else values).save(path, **options)
+    Image.fromarray(np.moveaxis(values, 0, -1) if values.ndim == 3 else values).save(
+        path, **options
+    )
     return Path(path)
 
 

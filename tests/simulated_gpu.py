@@ -26,9 +26,17 @@ def host_bytes(address, size):
 
 
 class Driver:
-    def __init__(self, name="Simulated GPU", memory=1 << 40, version=real.CUDA_VERSION, capturable=True):
+    def __init__(
+        self, name="Simulated GPU", memory=1 << 40, version=real.CUDA_VERSION, capturable=True
+    ):
         self.name, self.free, self.version, self.capturable = name, memory, version, capturable
-        self.live, self.ids, self.calls, self.capturing, self.current = {}, count(1), Counter(), None, False
+        self.live, self.ids, self.calls, self.capturing, self.current = (
+            {},
+            count(1),
+            Counter(),
+            None,
+            False,
+        )
         self.to_host = []
 
     def __getattr__(self, name):
@@ -39,8 +47,12 @@ class Driver:
         def call(*arguments):
             parameters = re.search(r"\((.*)\)", genuine.__doc__)[1]
             assert len(arguments) == len([part for part in parameters.split(",") if part]), name
-            assert self.current or re.match("cu(Init|Driver|Device|CtxSet)", name), f"{name} without a context"
-            assert self.capturing is None or name == "cuStreamEndCapture", f"{name} during a capture"
+            assert self.current or re.match("cu(Init|Driver|Device|CtxSet)", name), (
+                f"{name} without a context"
+            )
+            assert self.capturing is None or name == "cuStreamEndCapture", (
+                f"{name} during a capture"
+            )
             self.calls[name] += 1
             result = getattr(type(self), name[2:])(self, *arguments)
             return (result, None) if isinstance(result, Status) else (Status.CUDA_SUCCESS, result)
@@ -89,7 +101,11 @@ class Driver:
 
     def MemAlloc(self, size):
         self.free -= size
-        return Status.CUDA_ERROR_OUT_OF_MEMORY if self.free < 0 else self.new("memory", np.full(size, 255, np.uint8))
+        return (
+            Status.CUDA_ERROR_OUT_OF_MEMORY
+            if self.free < 0
+            else self.new("memory", np.full(size, 255, np.uint8))
+        )
 
     def MemAllocHost(self, size):
         array = np.zeros(size, np.uint8)
@@ -125,7 +141,9 @@ class Driver:
         sent = host_bytes(host, size).copy()
 
         def work():
-            assert np.array_equal(sent, host_bytes(host, size)), "the host changed a buffer in flight"
+            assert np.array_equal(sent, host_bytes(host, size)), (
+                "the host changed a buffer in flight"
+            )
             self.device_bytes(device, size)[:] = sent
 
         self.enqueue(stream, work)
@@ -133,10 +151,15 @@ class Driver:
     def MemcpyDtoHAsync(self, host, device, size, stream):
         host_bytes(host, size)[:] = 255  # NaN, until something waits
         self.to_host.append(size)
-        self.enqueue(stream, lambda: np.copyto(host_bytes(host, size), self.device_bytes(device, size)))
+        self.enqueue(
+            stream, lambda: np.copyto(host_bytes(host, size), self.device_bytes(device, size))
+        )
 
     def MemcpyDtoDAsync(self, target, source, size, stream):
-        self.enqueue(stream, lambda: np.copyto(self.device_bytes(target, size), self.device_bytes(source, size)))
+        self.enqueue(
+            stream,
+            lambda: np.copyto(self.device_bytes(target, size), self.device_bytes(source, size)),
+        )
 
     def StreamBeginCapture(self, stream, mode):
         assert isinstance(mode, real.CUstreamCaptureMode)
@@ -144,7 +167,11 @@ class Driver:
 
     def StreamEndCapture(self, stream):
         work, self.capturing = self.capturing, None
-        return self.new("graph", work) if self.capturable else Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+        return (
+            self.new("graph", work)
+            if self.capturable
+            else Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+        )
 
     def GraphInstantiate(self, graph, flags):
         return self.new("executable", self.live["graph", graph])
@@ -154,13 +181,19 @@ class Driver:
 
     def releaser(kind):
         def release(self, handle):
-            assert not any(queue for (other, _), queue in self.live.items() if other == "stream"), "freed while in use"
+            assert not any(queue for (other, _), queue in self.live.items() if other == "stream"), (
+                "freed while in use"
+            )
             del self.live[kind, handle]
 
         return release
 
     MemFree, MemFreeHost, StreamDestroy = releaser("memory"), releaser("pinned"), releaser("stream")
-    EventDestroy, GraphDestroy, GraphExecDestroy = releaser("event"), releaser("graph"), releaser("executable")
+    EventDestroy, GraphDestroy, GraphExecDestroy = (
+        releaser("event"),
+        releaser("graph"),
+        releaser("executable"),
+    )
 
 
 class Context:
@@ -182,7 +215,8 @@ class Context:
         assert not self.captured, "a context changed after its graph was captured"
         self.shapes[name] = shape
         return name in self.engine.inputs and all(
-            a <= n <= b for a, n, b in zip(self.engine.least[name], shape, self.engine.most[name], strict=True)
+            a <= n <= b
+            for a, n, b in zip(self.engine.least[name], shape, self.engine.most[name], strict=True)
         )
 
     def set_tensor_address(self, name, memory):
@@ -193,8 +227,15 @@ class Context:
         return ("stream", stream) in self.engine.driver.live
 
     def execute_async_v3(self, stream_handle):
-        engine, driver, shapes, addresses = self.engine, self.engine.driver, dict(self.shapes), dict(self.addresses)
-        assert set(addresses) == set(engine.names) and self.workspace is not None, "a tensor is not bound"
+        engine, driver, shapes, addresses = (
+            self.engine,
+            self.engine.driver,
+            dict(self.shapes),
+            dict(self.addresses),
+        )
+        assert set(addresses) == set(engine.names) and self.workspace is not None, (
+            "a tensor is not bound"
+        )
         if driver.capturing is not None:
             assert self.warm == shapes, "a capture without a plain run first"
             self.captured = driver.capturable
@@ -202,7 +243,9 @@ class Context:
 
         def work():
             feeds = {
-                name: driver.device_bytes(addresses[name], int(np.prod(shapes[name])) * np.dtype(kind).itemsize)
+                name: driver.device_bytes(
+                    addresses[name], int(np.prod(shapes[name])) * np.dtype(kind).itemsize
+                )
                 .view(kind)
                 .reshape(shapes[name])
                 for name, kind in engine.inputs.items()
@@ -219,7 +262,13 @@ class Engine:
     device_memory_size_v2 = 4096
 
     def __init__(self, driver, faults, session, least, most):
-        self.driver, self.faults, self.session, self.least, self.most = driver, faults, session, least, most
+        self.driver, self.faults, self.session, self.least, self.most = (
+            driver,
+            faults,
+            session,
+            least,
+            most,
+        )
         self.inputs = {port.name: TYPES[port.type] for port in session.get_inputs()}
         self.outputs = [port.name for port in session.get_outputs()]
         self.names = [*self.inputs, *self.outputs]
@@ -241,7 +290,11 @@ class Machine:
         runtime = SimpleNamespace(deserialize_cuda_engine=self.deserialize)
         strategy = REAL_TRT.ExecutionContextAllocationStrategy
         monkeypatch.setattr(
-            engines, "trt", SimpleNamespace(Runtime=lambda logger: runtime, ExecutionContextAllocationStrategy=strategy)
+            engines,
+            "trt",
+            SimpleNamespace(
+                Runtime=lambda logger: runtime, ExecutionContextAllocationStrategy=strategy
+            ),
         )
         monkeypatch.setattr(engines, "build_engine", self.build)
         monkeypatch.setattr("dasam_rt.backends.gpu_present", lambda: True)

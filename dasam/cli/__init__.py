@@ -8,7 +8,15 @@ from dasam.cli.export import export
 from dasam.cli.train import train
 from dasam_rt.cli.common import new_app, run_app, say
 
-TRAIN_EXTRA = {"accelerate", "huggingface_hub", "matplotlib", "onnx", "onnx_ir", "onnxscript", "pydantic"}
+TRAIN_EXTRA = {
+    "accelerate",
+    "huggingface_hub",
+    "matplotlib",
+    "onnx",
+    "onnx_ir",
+    "onnxscript",
+    "pydantic",
+}
 TRAIN_EXTRA |= {"safetensors", "tomli", "torch", "transformers"}
 
 app = new_app("Train, evaluate and export DASAM. To map water, use dasam-rt.")
@@ -19,10 +27,14 @@ for command in (train, evaluate, export):
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     try:
         run_app(app)
     except ModuleNotFoundError as error:
         if (error.name or "").split(".")[0] not in TRAIN_EXTRA:
             raise
-        say(f"Error: this command needs {error.name}. Install it with: pip install 'dasam[train]'", error=True)
+        say(
+            f"Error: this command needs {error.name}. Install it with: pip install 'dasam[train]'",
+            error=True,
+        )
         sys.exit(1)

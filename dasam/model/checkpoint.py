@@ -12,7 +12,7 @@ from safetensors.torch import save
 from dasam.model.config import ModelConfig
 from dasam.model.matching import ColourMatch
 from dasam.model.network import DASAM
-from dasam_rt.bundle import DEFAULT_BUNDLE, PACKED_WEIGHTS
+from dasam_rt.bundle import DEFAULT_BUNDLE, WEIGHTS
 from dasam_rt.errors import ModelError, first_line
 from dasam_rt.files import atomic
 
@@ -30,25 +30,37 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["dasam"])
-            version, tensors = header["format"], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            version, tensors = (
+                header["format"],
+                {name: file.get_tensor(name) for name in file.keys()},
+            )  # noqa: SIM118
     except (SafetensorError, OSError, KeyError, ValueError) as error:
-        raise ModelError(f"{path} is not a DASAM checkpoint, or is damaged ({first_line(error)}).") from error
+        raise ModelError(
+            f"{path} is not a DASAM checkpoint, or is damaged ({first_line(error)})."
+        ) from error
     if version > FORMAT:
         raise ModelError(f"{path} has format {version}, from a newer DASAM. Upgrade to open it.")
     return tensors, header
 
 
+def header_of(model: DASAM) -> dict[str, object]:
+    return {"config": asdict(model.config), "trained_on": model.trained_on}
+
+
 def save_checkpoint(model: DASAM, path: Path, half: bool = False) -> None:
     state = model.state_dict()
     if half:
-        state = {name: value.half() if value.is_floating_point() else value for name, value in state.items()}
-    write_tensors(path, state, {"config": asdict(model.config)})
+        state = {
+            name: value.half() if value.is_floating_point() else value
+            for name, value in state.items()
+        }
+    write_tensors(path, state, header_of(model))
 
 
 def find_checkpoint(model: str | Path) -> Path:
     """The file meant by a checkpoint's path, a run folder, or the word "default"."""
-    path = DEFAULT_BUNDLE if str(model) == "default" else Path(model)
-    for candidate in (path, path / BEST, path / PACKED_WEIGHTS):
+    path = DEFAULT_BUNDLE if model == "default" else Path(model)
+    for candidate in (path, path / BEST, path / WEIGHTS):
         if candidate.is_file():
             return candidate
     raise ModelError(f"{model} is not a checkpoint, a run folder with a {BEST}, or 'default'.")
@@ -58,7 +70,9 @@ def config_in(header: dict, path: Path) -> ModelConfig:
     try:
         return TypeAdapter(ModelConfig).validate_python(header["config"])
     except (KeyError, ValidationError) as error:
-        raise ModelError(f"{path} does not describe a DASAM model ({first_line(error)}).") from error
+        raise ModelError(
+            f"{path} does not describe a DASAM model ({first_line(error)})."
+        ) from error
 
 
 def read_config(model: str | Path) -> ModelConfig:
@@ -87,4 +101,5 @@ def load_checkpoint(model: str | Path) -> DASAM:
         network.load_state_dict(tensors)
     except RuntimeError as error:
         raise ModelError(f"{path} does not hold all of the tensors of its model.") from error
+    network.trained_on = header.get("trained_on", "")
     return network.eval()

@@ -54,16 +54,22 @@ class ModelConfig:
         """Terms that come with the weights it started from."""
         if self.segformer == "scratch":
             return []
-        return [f"SegFormer starts from {self.segformer}. NVIDIA's mit-b0 weights are for non-commercial use only."]
+        return [
+            f"SegFormer starts from {self.segformer}. NVIDIA's mit-b0 weights are for non-commercial use only."
+        ]
 
     @property
     def tiling(self) -> Tiling:
         if self.vit:
             return Tiling(sizes=(self.vit.tile,), overlap=self.vit.tile // 16)
-        return Tiling(sizes=(256, 384, 512, 576), overlap=48)
+        return Tiling(sizes=(256, 384, 512, 576, 640), overlap=32)
 
 
 MODELS = {
-    "compact": ModelConfig("compact", "facebook/sam2.1-hiera-tiny", "scratch", adapter_ratio=6, head_width=64),
-    "paper": ModelConfig("paper", "facebook/sam-vit-base", "nvidia/mit-b0", adapter_ratio=4, head_width=256),
+    "compact": ModelConfig(
+        "compact", "facebook/sam2.1-hiera-tiny", "scratch", adapter_ratio=6, head_width=64
+    ),
+    "paper": ModelConfig(
+        "paper", "facebook/sam-vit-base", "nvidia/mit-b0", adapter_ratio=4, head_width=256
+    ),
 }

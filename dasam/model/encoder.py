@@ -24,11 +24,20 @@ class Fusion(nn.Module):
         """Make the SAM branch keep `embedding`'s scale: unit variance would swamp SAM's decoder."""
         variance, mean = torch.var_mean(embedding.float(), dim=(0, 2, 3))
         norm = self.norm_sam
-        state = {"weight": (variance + norm.eps).sqrt(), "bias": mean, "running_mean": mean, "running_var": variance}
+        state = {
+            "weight": (variance + norm.eps).sqrt(),
+            "bias": mean,
+            "running_mean": mean,
+            "running_var": variance,
+        }
         norm.load_state_dict(norm.state_dict() | state)
 
     def forward(self, embedding: Tensor, stage3: Tensor, stage4: Tensor) -> Tensor:
-        return self.norm_sam(embedding) + self.norm3(self.project3(stage3)) + enlarge(self.norm4(stage4), 2)
+        return (
+            self.norm_sam(embedding)
+            + self.norm3(self.project3(stage3))
+            + enlarge(self.norm4(stage4), 2)
+        )
 
 
 class Encoder(nn.Module):

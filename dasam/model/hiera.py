@@ -28,7 +28,9 @@ class HieraBlock(AdaptedBlock):
         # Heads join the batch: TensorRT leaves small windows of several heads unfused.
         q, k, v = (split_heads(part, heads).flatten(0, 1)[:, None] for part in (q, k, v))
         attended = F.scaled_dot_product_attention(q, k, v).reshape(-1, heads, *q.shape[2:])
-        x = x + self.after(sam.attn.proj(from_windows(join_heads(attended), window, x.shape[1], x.shape[2])))
+        x = x + self.after(
+            sam.attn.proj(from_windows(join_heads(attended), window, x.shape[1], x.shape[2]))
+        )
         return x + sam.mlp(sam.layer_norm2(x))
 
 
@@ -44,8 +46,12 @@ class Hiera(nn.Module):
         self.patches = nn.Conv2d(3, 96, 7, stride=4, padding=3).requires_grad_(False)
         self.pos_embed = nn.Parameter(torch.zeros(1, 96, 7, 7), requires_grad=False)
         self.pos_embed_window = nn.Parameter(torch.zeros(1, 96, 8, 8), requires_grad=False)
-        blocks = [Sam2MultiScaleBlock(shape, *STAGE_AND_INDEX[i], i) for i in range(config.hiera_blocks)]
-        self.blocks = nn.ModuleList(HieraBlock(block, block.dim, block.dim_out, config) for block in blocks)
+        blocks = [
+            Sam2MultiScaleBlock(shape, *STAGE_AND_INDEX[i], i) for i in range(config.hiera_blocks)
+        ]
+        self.blocks = nn.ModuleList(
+            HieraBlock(block, block.dim, block.dim_out, config) for block in blocks
+        )
         self.project16 = nn.Linear(384, 256)
         self.project8 = nn.Linear(192, 64)
         self.project4 = nn.Linear(96, 32)
@@ -56,10 +62,13 @@ class Hiera(nn.Module):
         """The corner of SAM's 1024² position embedding, so that a step in it is the same for every tile size."""
         # Indexing would export as GatherND, which OpenVINO cannot fold: its streams then race to compute a constant.
         rows, columns = (
-            self.spread.index_select(0, torch.arange(n, device=self.spread.device)) for n in (height, width)
+            self.spread.index_select(0, torch.arange(n, device=self.spread.device))
+            for n in (height, width)
         )
         background = rows @ self.pos_embed @ columns.T
-        return (background + self.pos_embed_window.repeat(1, 1, height // 8, width // 8)).permute(0, 2, 3, 1)
+        return (background + self.pos_embed_window.repeat(1, 1, height // 8, width // 8)).permute(
+            0, 2, 3, 1
+        )
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         x = self.patches(image).permute(0, 2, 3, 1)

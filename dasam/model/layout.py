@@ -1,5 +1,7 @@
 """Moving between pixels, feature maps and attention windows."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,11 +16,17 @@ class Normalise(nn.Module):
     def __init__(self, shrink: int) -> None:
         super().__init__()
         self.shrink = shrink
-        self.register_buffer("mean", torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1), persistent=False)
-        self.register_buffer("gain", 1 / torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1), persistent=False)
+        self.register_buffer(
+            "mean", torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1), persistent=False
+        )
+        self.register_buffer(
+            "gain", 1 / torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1), persistent=False
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
-        image = pixels.to(self.mean.dtype).permute(0, 3, 1, 2)  # cast first: TensorRT cannot transpose uint8
+        image = pixels.to(self.mean.dtype).permute(
+            0, 3, 1, 2
+        )  # cast first: TensorRT cannot transpose uint8
         if self.shrink > 1:
             image = F.avg_pool2d(image, self.shrink)
         return (image - self.mean) * self.gain
@@ -27,6 +35,16 @@ class Normalise(nn.Module):
 def convolution(width_in: int, width_out: int, kernel: int, stride: int = 1) -> nn.Sequential:
     layer = nn.Conv2d(width_in, width_out, kernel, stride, padding=(kernel - 1) // 2, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(width_out), nn.ReLU())
+
+
+def of_both(layer: Any, first: Tensor, second: Tensor, factor: int = 1) -> Tensor:
+    """A 1 × 1 `convolution` of `first` joined with `second` enlarged, with less work and memory."""
+    weight = layer[0].weight
+    width = first.shape[1]
+    mixed = F.conv2d(first, weight[:, :width]) + enlarge(
+        F.conv2d(second, weight[:, width:]), factor
+    )
+    return layer[2](layer[1](mixed))
 
 
 def enlarge(x: Tensor, factor: int) -> Tensor:

@@ -17,12 +17,18 @@ from dasam.model.segformer import SegFormer
 from dasam_rt.prompts import sample_prompts
 from dasam_rt.stages import Stage
 
-Prompter = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]  # coarse logits to mask, points and labels
+Prompter = Callable[
+    [Tensor], tuple[Tensor, Tensor, Tensor]
+]  # coarse logits to mask, points and labels
 
 
 def fixed_prompts(coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     points, labels = sample_prompts(coarse.float().cpu().numpy())
-    return coarse, torch.from_numpy(points).to(coarse.device), torch.from_numpy(labels).to(coarse.device)
+    return (
+        coarse,
+        torch.from_numpy(points).to(coarse.device),
+        torch.from_numpy(labels).to(coarse.device),
+    )
 
 
 class Output(NamedTuple):
@@ -46,6 +52,7 @@ class DASAM(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
+        self.trained_on = ""  # a short digest of each image that it learnt from, end to end
         self.segformer = SegFormer(config)
         self.encoder = Encoder(config)
         self.decoder = Decoder(config)
@@ -77,13 +84,13 @@ class DASAM(nn.Module):
         """`pixels` and their restyled `synthetic` view are (B, H, W, 3), from 0 to 255."""
         batch = len(pixels)
         views = pixels if synthetic is None else torch.cat([pixels, synthetic])
-        coarse, stage3, stage4 = self.segformer(views)
-        coarse_logits = enlarge(coarse[:batch], 4 * self.config.shrink)[:, 0]
+        coarse, stage3, stage4 = self.segformer(views, batch)
+        coarse_logits = enlarge(coarse, 4 * self.config.shrink)[:, 0]
         if coarse_only:
             return Output(coarse_logits)
         fused, *fine = self.encoder(views, stage3, stage4)
         detail = [features[:batch] for features in (*fine, views)] if fine else []
-        logits = self.decoder(*prompter(coarse[:batch].detach()), fused[:batch], *detail)
+        logits = self.decoder(*prompter(coarse.detach()), fused[:batch], *detail)
         if synthetic is None or self.contrastive is None:
             return Output(coarse_logits, logits)
         return Output(coarse_logits, logits, self.contrastive(fused).view(2, batch, -1))

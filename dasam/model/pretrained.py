@@ -48,7 +48,9 @@ TRANSFORMERS_TO_DASAM = (
     (r"(transformer.*mlp)\.proj_in", r"\1.lin1"),
     (r"(transformer.*mlp)\.proj_out", r"\1.lin2"),
 )
-NEW_PARTS = re.compile(r"^segformer|^contrastive|^encoder\.fusion|^decoder\.detail|\.(before|after)\.")
+NEW_PARTS = re.compile(
+    r"^segformer|^contrastive|^encoder\.fusion|^decoder\.detail|\.(before|after)\."
+)
 
 
 def rename(weights: Weights, rules: tuple[tuple[str, str], ...]) -> Weights:
@@ -60,14 +62,23 @@ def rename(weights: Weights, rules: tuple[tuple[str, str], ...]) -> Weights:
 def read_sam(source: str) -> Weights:
     path = Path(source)
     if path.suffix == ".pth":
-        weights = rename(torch.load(path, map_location="cpu", weights_only=True), META_TO_TRANSFORMERS)
+        weights = rename(
+            torch.load(path, map_location="cpu", weights_only=True), META_TO_TRANSFORMERS
+        )
     else:
         name = "model.safetensors"
         weights = load_file(path / name if path.is_dir() else hf_hub_download(source, name))
     weights = rename(weights, TRANSFORMERS_TO_DASAM)
 
     def stack(*patterns: str) -> Tensor:
-        return torch.cat([weights[name] for part in patterns for name in sorted(weights) if re.search(part, name)])
+        return torch.cat(
+            [
+                weights[name]
+                for part in patterns
+                for name in sorted(weights)
+                if re.search(part, name)
+            ]
+        )
 
     weights["decoder.tokens"] = stack("obj_score_token", "iou_token", "mask_tokens")
     weights["decoder.prompts.label_embed.weight"] = stack(r"\.point_embed", "not_a_point_embed")
@@ -90,15 +101,23 @@ def fold_hiera_neck(weights: Weights) -> Weights:
         return weights[f"{name}.weight"].flatten(1), weights[f"{name}.bias"]
 
     weight, bias = linear("encoder.backbone.neck.convs.1")
-    folded = {"project16.weight": weight, "project16.bias": bias + weights["no_memory_embedding"].flatten()}
+    folded = {
+        "project16.weight": weight,
+        "project16.bias": bias + weights["no_memory_embedding"].flatten(),
+    }
     for name, neck, decoder in (("project8", 2, "conv_s1"), ("project4", 3, "conv_s0")):
-        (w1, b1), (w2, b2) = linear(f"encoder.backbone.neck.convs.{neck}"), linear(f"decoder.{decoder}")
+        (w1, b1), (w2, b2) = (
+            linear(f"encoder.backbone.neck.convs.{neck}"),
+            linear(f"decoder.{decoder}"),
+        )
         folded |= {f"{name}.weight": w2 @ w1, f"{name}.bias": w2 @ b1 + b2}
     return {f"encoder.backbone.{name}": value for name, value in folded.items()}
 
 
 def read_segformer(source: str) -> Weights:
-    backbone, report = SegformerModel.from_pretrained(source, output_loading_info=True, use_safetensors=None)
+    backbone, report = SegformerModel.from_pretrained(
+        source, output_loading_info=True, use_safetensors=None
+    )
     if report["missing_keys"]:
         raise ValueError(f"it lacks {len(report['missing_keys'])} of SegFormer-B0's tensors")
     return backbone.state_dict()

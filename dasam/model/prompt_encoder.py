@@ -18,7 +18,9 @@ class PromptEncoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.register_buffer("frequencies", torch.randn(2, 128))
-        self.register_buffer("enabled", torch.tensor([config.points] * POINTS + [config.box] * 2), persistent=False)
+        self.register_buffer(
+            "enabled", torch.tensor([config.points] * POINTS + [config.box] * 2), persistent=False
+        )
         self.label_embed = nn.Embedding(ABSENT + 1, 256)
         self.mask_embed = SamMaskEmbedding(SamPromptEncoderConfig()) if config.mask else None
         self.no_mask_embed = None if config.mask else nn.Embedding(1, 256)
@@ -31,7 +33,10 @@ class PromptEncoder(nn.Module):
 
     def grid(self, height: int, width: int) -> Tensor:
         """The position of every cell of an embedding: (1, 256, height, width)."""
-        y, x = ((torch.arange(size, device=self.frequencies.device) + 0.5) / size for size in (height, width))
+        y, x = (
+            (torch.arange(size, device=self.frequencies.device) + 0.5) / size
+            for size in (height, width)
+        )
         xy = torch.stack([x.expand(height, width), y[:, None].expand(height, width)], dim=-1)
         return self.position(xy).permute(2, 0, 1)[None]
 

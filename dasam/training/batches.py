@@ -11,7 +11,7 @@ from dasam.training.augment.crops import Composer
 from dasam.training.augment.odds import happens
 from dasam.training.augment.style import restyle
 from dasam.training.data.sampling import Crop, Sampler
-from dasam.training.data.windows import anywhere, on_a_shore
+from dasam.training.data.windows import anywhere
 from dasam.training.losses import pair_shift
 from dasam.training.schedule import Step
 from dasam.training.settings import Recipe
@@ -44,8 +44,7 @@ class Batches:
         if not recipe.augment:
             if sampler.is_chips[index]:
                 return sampler.chip_crop(index, size, rng)
-            sparse = any(piece.is_sparse for piece in sampler.pieces[index][:8])
-            return sampler.scene_crop(index, size, rng, 1, on_a_shore if sparse else anywhere)
+            return sampler.scene_crop(index, size, rng, 1, anywhere)
         if happens(rng, recipe.odds.open_water):
             return Composer(sampler, recipe.odds, rng).open_water(size)
         if size <= recipe.crops[0] and happens(rng, recipe.small_share):

@@ -53,7 +53,10 @@ def float_state(model: nn.Module) -> list[Tensor]:
 
 
 class Learner:
-    def __init__(self, model: DASAM, recipe: Recipe, accelerator: Accelerator) -> None:
+    def __init__(
+        self, model: DASAM, recipe: Recipe, accelerator: Accelerator, teacher: DASAM | None = None
+    ) -> None:
+        self.teacher = teacher
         self.model = model
         self.recipe = recipe
         self.device = accelerator.device
@@ -75,7 +78,9 @@ class Learner:
         terms = losses(output, batch.labels, self.recipe, step.paired)
         self.scaler.scale(terms["total"]).backward()
         self.scaler.unscale_(self.optimizer)
-        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        if not self.scaler.is_enabled():  # as the scaler would, have a bad step skipped
+            self.optimizer.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return {name: value.detach() for name, value in terms.items()}

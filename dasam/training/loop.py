@@ -5,34 +5,32 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from dasam.model.backend import TorchBackend
-from dasam.model.checkpoint import load_checkpoint, save_checkpoint
+from dasam.model.checkpoint import load_checkpoint
 from dasam.model.network import DASAM
 from dasam.model.pretrained import from_pretrained
 from dasam.training.batches import Batches
-from dasam.training.learner import Learner
-from dasam.training.data.sampling import Sampler
 from dasam.training.data.datasets import load_datasets
-from dasam.training.losses import everywhere, losses
-from dasam.training.plots import plot_curves, plot_results
-from dasam.training.run import Run
+from dasam.training.data.examples import marks_in
+from dasam.training.data.sampling import Sampler
+from dasam.training.learner import Learner
+from dasam.training.losses import everywhere
+from dasam.training.plots import Shown, plot_curves, plot_results
+from dasam.training.replay import ReplayingLearner
+from dasam.training.run import CURVES, PREDICTIONS, Run
 from dasam.training.schedule import Step, schedule
-from dasam.training.settings import Recipe, Settings
-from dasam.training.augment.style import restyle
-from dasam.training.validation import validate
+from dasam.training.settings import Settings
+from dasam.training.validation import Validation, validate
 from dasam_rt.cores import usable_cores
 from dasam_rt.errors import ModelError, UsageError
-from dasam_rt.prompts import sample_prompts
 
 SAVE_SECONDS = 120
 LOG_STEPS = 25
@@ -41,32 +39,48 @@ LOG_STEPS = 25
 class Trainer:
     """Sets up a run, or picks it up where it stopped. `train()` then carries it out."""
 
-    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
-        self.settings, self.recipe = settings, settings.train
-        self.run = Run(settings, folder)
+    def __init__(
+        self, settings: Settings, folder: Path | None = None, overwrite: bool = False
+    ) -> None:
         self.datasets = load_datasets(settings.data)
+        self.run = Run(settings, self.datasets, folder, overwrite)
+        self.settings = self.run.settings
+        self.recipe = self.settings.train
         gpu = torch.cuda.is_available()
         # SegFormer trains alone at first, and the contrastive head may rest for a step.
         sharing = DistributedDataParallelKwargs(find_unused_parameters=True)
         self.accelerator = Accelerator(cpu=not gpu, kwargs_handlers=[sharing])
         processes = self.accelerator.num_processes
         if self.recipe.batch % processes:
-            raise UsageError(f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. Set --batch.")
+            raise UsageError(
+                f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. Set --batch."
+            )
+        cores = usable_cores() // processes
+        self.workers = max(min(cores, 1), cores - 2) if gpu else cores // 4
+        self.source = Batches(Sampler(self.datasets, self.settings.data.shares), self.recipe)
+
         torch.manual_seed(self.recipe.seed)
-        start = self.run.resume if self.run.resume.exists() else settings.init
+        start = self.run.resume if self.run.can_resume else self.settings.init
         self.model = self.make_model(start)
         vit = self.model.config.vit
-        self.steps = schedule(settings, vit.tile if vit else None, processes)
-        cores = usable_cores() // processes
-        self.workers = max(0, cores - 2) if gpu else cores // 4
-        self.source = Batches(Sampler(self.datasets, settings.data.shares), self.recipe)
+        self.steps = schedule(self.settings, vit.tile if vit else None, processes)
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if not start and not self.steps[-1].coarse_only:
             self.start_fusion()
         if gpu and processes > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
-        self.learner = Learner(self.model, self.recipe, self.accelerator)
-        self.done = self.run.load_state(self.learner) if start == self.run.resume else 0
+        # A large network keeps a GPU busy without graphs, and would pay for them in memory.
+        replays = gpu and processes == 1 and not self.recipe.gradient_checkpointing
+        teacher = (
+            load_checkpoint(self.settings.init)
+            if self.settings.init and self.recipe.remember
+            else None
+        )
+        self.learner = (ReplayingLearner if replays else Learner)(
+            self.model, self.recipe, self.accelerator, teacher
+        )
+        self.done = self.run.load_state(self.learner) if self.run.can_resume else 0
+        self.before: list[Shown] = []
 
     def make_model(self, start: Path | str | None) -> DASAM:
         return load_checkpoint(start) if start else from_pretrained(self.settings.model)
@@ -75,58 +89,100 @@ class Trainer:
     def start_fusion(self) -> None:
         encoder, first = self.model.encoder, self.steps[0]
         if encoder.fusion:
-            pixels = self.source[first, range(min(first.batch, 8))].pixels
-            each = [encoder.backbone(encoder.normalise(crop[None].to(self.accelerator.device)))[0] for crop in pixels]
-            encoder.fusion.start_as_identity(torch.cat(each))
+            pixels = self.source[first, range(min(first.batch, 8))].pixels.to(
+                self.accelerator.device
+            )
+            embeddings = [encoder.backbone(encoder.normalise(crop[None]))[0] for crop in pixels]
+            encoder.fusion.start_as_identity(torch.cat(embeddings))
 
     def places(self, step: Step) -> range:
         """This process's part of the batch."""
-        rank, count = self.accelerator.process_index, -(-step.batch // self.accelerator.num_processes)
-        return range(rank * count, (rank + 1) * count)
+        count = step.batch // self.accelerator.num_processes
+        first = self.accelerator.process_index * count
+        return range(first, first + count)
 
     def batches(self) -> DataLoader:
         orders = [(step, self.places(step)) for step in self.steps[self.done :]]
         if self.workers and orders:
-            self.source.sampler.share_among(self.workers, forked=multiprocessing.get_start_method() == "fork")
+            self.source.sampler.share_among(
+                self.workers, forked=multiprocessing.get_start_method() == "fork"
+            )
         pin = self.accelerator.device.type == "cuda"
-        return DataLoader(self.source, None, sampler=orders, num_workers=self.workers, pin_memory=pin)  # type: ignore[arg-type]
+        return DataLoader(
+            self.source, None, sampler=orders, num_workers=self.workers, pin_memory=pin
+        )  # type: ignore[arg-type]
 
-    def check(self, step: Step) -> dict[str, Any]:
-        """Validates, and keeps the model if it is the best so far."""
-        for buffer in self.model.buffers():  # every process scores the model that is saved
+    def validation(self, model: DASAM, coarse_only: bool = False) -> Validation:
+        for buffer in model.buffers():  # every process scores the model that is saved
             buffer.copy_(everywhere(buffer)[0] if buffer.is_floating_point() else buffer)
-        figures, shown = validate(
-            TorchBackend(self.learner.average.eval(), coarse=step.coarse_only), self.datasets, self.accelerator
+        return validate(
+            TorchBackend(model.eval(), coarse=coarse_only), self.datasets, self.accelerator
         )
-        row: dict[str, Any] = {"step": self.done, "validation": figures}
-        if not step.coarse_only or self.done == len(self.steps):
-            row["score"] = float(np.mean([v if name.startswith("iou/") else 1 - v for name, v in figures.items()]))
+
+    def check(self, coarse_only: bool = False) -> dict[str, Any]:
+        """Validates, and keeps the model if it is the best so far."""
+        model, files = self.learner.average, self.run.files
+        found = self.validation(model, coarse_only)
+        row: dict[str, Any] = {"step": self.done, "validation": found.figures}
+        if not coarse_only or self.done == len(self.steps):
+            row["score"] = found.score
+        if self.done == 0:
+            self.before = found.shown
         if self.accelerator.is_main_process:
-            if row.get("score", -1) > self.run.best_score:
-                save_checkpoint(self.learner.average, self.run.best)
+            is_best = row.get("score", -1) > self.run.best_row["score"]
+            if is_best:
+                self.run.save_best(model)
             self.run.record(row)
-            plot_curves(self.run.history, self.run.folder / "curves.png")
-            plot_results(shown, self.run.folder / "predictions.png")
+            with files.writing(CURVES) as partial:
+                plot_curves(self.run.history, partial)
+            if is_best or "score" not in row:
+                with files.writing(PREDICTIONS) as partial:
+                    plot_results(found.shown, partial, before=self.before)
         return row
 
     def train(self) -> Iterator[dict[str, Any]]:
-        """Yields after every step: its number, its losses, and any validation figures."""
+        """Yields after every step: its number, and any losses and validation figures.
+
+        A fine-tuning first scores the model that it starts from, as step 0. That stays the best
+        checkpoint unless training does better.
+        """
         with self.run.writing() if self.accelerator.is_main_process else nullcontext():
+            if self.settings.init and not self.done:
+                yield self.check()
+            elif self.settings.init and self.done < len(self.steps):
+                start = load_checkpoint(self.settings.init).to(self.accelerator.device)
+                self.before = self.validation(start).shown
+            marks = {piece.example.mark for dataset in self.datasets for piece in dataset.train}
+            marks |= marks_in(getattr(self.model, "trained_on", ""))
+            self.model.trained_on = self.learner.average.trained_on = "".join(sorted(marks))
             yield from self.remaining_steps()
+
+    def mean_losses(self, recent: dict[str, list[Tensor]]) -> dict[str, float]:
+        """This waits for the GPU, so it is done only now and then."""
+        losses = {name: torch.stack(values).nanmean().item() for name, values in recent.items()}
+        if not torch.stack(recent["total"][-3:]).isfinite().any():  # a lone bad step is skipped
+            raise ModelError(
+                f"The loss is not a number at step {self.done}. Start a run with a lower --rate."
+            )
+        return losses
 
     def remaining_steps(self) -> Iterator[dict[str, Any]]:
         main = self.accelerator.is_main_process
-        saved, recent = time.monotonic(), defaultdict(list)
+        saved = time.monotonic()
+        recent: dict[str, list[Tensor]] = defaultdict(list)
         for step, batch in zip(self.steps[self.done :], self.batches(), strict=True):
-            terms = {k: v.item() for k, v in self.learner.learn(step, batch).items()}
-            self.done += 1
-            for name, value in terms.items():
+            for name, value in self.learner.learn(step, batch).items():
                 recent[name].append(value)
-            if main and (self.done % LOG_STEPS == 0 or step.validate):
-                self.run.record({"step": self.done, "loss": {name: float(np.mean(v)) for name, v in recent.items()}})
+            self.done += 1
+            row: dict[str, Any] = {"step": self.done}
+            if self.done == 1 or self.done % LOG_STEPS == 0 or step.validate:
+                row["loss"] = self.mean_losses(recent)
                 recent.clear()
-            checked = self.check(step) if step.validate else {}
+                if main:
+                    self.run.record(dict(row))
+            if step.validate:
+                row |= self.check(step.coarse_only)
             if main and (step.validate or time.monotonic() - saved > SAVE_SECONDS):
                 self.run.save_state(self.learner, self.done)
                 saved = time.monotonic()
-            yield {"step": self.done, "loss": terms} | checked
+            yield row

@@ -29,16 +29,28 @@ def everywhere(value: Tensor) -> Tensor:
     """`value` from every process, stacked, with its gradient: `accelerator.gather` would drop that."""
     if not dist.is_initialized():
         return value[None]
-    slots = [value if rank == dist.get_rank() else torch.zeros_like(value) for rank in range(dist.get_world_size())]
+    slots = [
+        value if rank == dist.get_rank() else torch.zeros_like(value)
+        for rank in range(dist.get_world_size())
+    ]
     return SumOverProcesses.apply(torch.stack(slots))
 
 
 def focal_and_dice(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Over all labelled pixels. Dice pools them, so that a dry crop has a gradient too."""
-    logits, water, labelled = logits.float(), (labels == WATER).float(), (labels != UNOBSERVED).float()
+    logits, water, labelled = (
+        logits.float(),
+        (labels == WATER).float(),
+        (labels != UNOBSERVED).float(),
+    )
     probability = logits.sigmoid() * labelled
     entropy = F.binary_cross_entropy_with_logits(logits, water, reduction="none")
-    parts = (probability - water) ** GAMMA * entropy, labelled, probability * water, probability + water
+    parts = (
+        (probability - water) ** GAMMA * entropy,
+        labelled,
+        probability * water,
+        probability + water,
+    )
     focal, count, shared, both = everywhere(torch.stack([part.sum() for part in parts])).sum(0)
     return focal / count.clamp(min=1), 1 - (2 * shared + 1) / (both + 1)
 

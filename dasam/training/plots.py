@@ -1,27 +1,19 @@
 """Pictures of a run: its curves, and results beside their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from dasam_rt.files import atomic
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 
 
-@dataclass(frozen=True)
-class Shown:
+class Shown(NamedTuple):
     rgb: np.ndarray
     labels: np.ndarray
     mask: np.ndarray
-
-
-def save(figure: Figure, path: Path) -> None:
-    with atomic(path) as partial:
-        figure.savefig(partial, dpi=100)
 
 
 def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
@@ -31,10 +23,13 @@ def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
         for name in dict.fromkeys(name for row in rows for name in row[title]):
             points = [(row["step"], row[title][name]) for row in rows if name in row[title]]
             axes.plot(*zip(*points, strict=True), marker=".", label=name.replace("$", r"\$"))
-        axes.set(title=title.capitalize(), xlabel="step", ylim=(0, 1 if title == "validation" else None))
+        axes.set(
+            title=title.capitalize(), xlabel="step", ylim=(0, 1 if title == "validation" else None)
+        )
         axes.grid(alpha=0.3)
-        axes.legend()
-    save(figure, path)
+        if rows:
+            axes.legend()
+    figure.savefig(path, dpi=100)
 
 
 def painted(mask: np.ndarray) -> np.ndarray:
@@ -50,16 +45,26 @@ def errors(item: Shown) -> np.ndarray:
     return picture
 
 
-def plot_results(shown: Sequence[Shown], path: Path, titles: Sequence[str] = ()) -> None:
-    figure = Figure(figsize=(2.6 * len(shown) + 0.4, 10.5), layout="constrained")
-    grid = figure.subplots(4, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for column, item in zip(grid.T, shown, strict=True):
-        for axes, picture in zip(
-            column, (item.rgb, painted(item.labels), painted(item.mask), errors(item)), strict=True
-        ):
+def plot_results(
+    shown: Sequence[Shown], path: Path, titles: Sequence[str] = (), before: Sequence[Shown] = ()
+) -> None:
+    """A column for each. `before` is the same ground by the model that training started from."""
+    rows = {
+        "image": [item.rgb for item in shown],
+        "truth": [painted(item.labels) for item in shown],
+        "before": [painted(item.mask) for item in before],
+        "result": [painted(item.mask) for item in shown],
+        "false (red), missed (blue)": [errors(item) for item in shown],
+    }
+    rows = {name: pictures for name, pictures in rows.items() if pictures}
+    figure = Figure(figsize=(2.6 * len(shown) + 0.4, 2.6 * len(rows)), layout="constrained")
+    grid = figure.subplots(
+        len(rows), len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []}
+    )
+    for line, (name, pictures) in zip(grid, rows.items(), strict=True):
+        line[0].set_ylabel(name)
+        for axes, picture in zip(line, pictures, strict=True):
             axes.imshow(picture)
-    for axes, name in zip(grid[:, 0], ("image", "truth", "result", "false (red), missed (blue)"), strict=True):
-        axes.set_ylabel(name)
     for axes, title in zip(grid[0], titles, strict=False):
         axes.set_title(title, fontsize=9, parse_math=False)
-    save(figure, path)
+    figure.savefig(path, dpi=100)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,18 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from dasam.model.checkpoint import BEST, read_tensors, write_tensors
+from dasam.model.checkpoint import BEST, header_of, read_tensors, save_checkpoint, write_tensors
+from dasam.model.network import DASAM
+from dasam.training.data.datasets import Dataset, data_digest
 from dasam.training.learner import Learner
-from dasam.training.settings import Settings
+from dasam.training.settings import Settings, stored_settings
 from dasam_rt.errors import UsageError
-from dasam_rt.files import remove_partials, write_text
+from dasam_rt.files import remove_partials
+from dasam_rt.ownership import STATE, OwnFiles
 
 RUNS = Path("runs")
+RESUME, SETTINGS, METRICS = "resume.safetensors", "settings.json", "metrics.jsonl"
+CURVES, PREDICTIONS = "curves.png", "predictions.png"
 AVERAGE = "optimizer/average/"
 
 
@@ -26,42 +31,139 @@ def newest_run() -> Path | None:
     return max(checkpoints, key=lambda path: path.stat().st_mtime).parent if checkpoints else None
 
 
-class Run:
-    """Left out, `folder` is named after the settings: the same command carries on, and another starts afresh."""
+def settings_in(folder: Path) -> Settings | None:
+    with suppress(OSError, ValueError):
+        return stored_settings((folder / SETTINGS).read_text(encoding="utf-8"))
+    return None
 
-    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
-        self.text = json.dumps(asdict(settings), indent=2) + "\n"
-        self.folder = folder or RUNS / f"{settings.model.preset}-{hashlib.sha256(self.text.encode()).hexdigest()[:8]}"
-        self.best, self.resume = self.folder / BEST, self.folder / "resume.safetensors"
-        self.history: list[dict[str, Any]] = []
-        saved = self.folder / "settings.json"
+
+def is_of_the_last_version(folder: Path) -> bool:
+    """A run of 0.3.0 has no markers of its files, and no digest of its data."""
+    started = (folder / RESUME).exists() or (folder / BEST).exists()
+    return (
+        started
+        and settings_in(folder) is not None
+        and "odds" not in (folder / SETTINGS).read_text("utf-8")
+    )
+
+
+class Run:
+    """Left out, `folder` is named after the settings and the data.
+
+    The same command then carries on, and any other starts afresh.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        datasets: list[Dataset],
+        folder: Path | None,
+        overwrite: bool = False,
+    ) -> None:
+        self.datasets = datasets
+        self.origin = data_digest(datasets)
+        text = json.dumps(asdict(settings)) + self.origin
+        self.folder = (
+            folder
+            or RUNS / f"{settings.model.preset}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+        )
+        if not folder and not self.folder.exists():
+            earlier = (
+                each
+                for each in sorted(RUNS.glob("*-*"))
+                if self.continues_the_last_version(each, settings)
+            )
+            self.folder = next(earlier, self.folder)
         if self.folder.is_file():
             raise UsageError(f"{self.folder} is a file. Give -o a folder for the run.")
-        started = self.best.exists() or self.resume.exists()
-        if started and not (saved.exists() and saved.read_text(encoding="utf-8") == self.text):
+        self.best = self.folder / BEST
+        self.resume = self.folder / RESUME
+        self.history: list[dict[str, Any]] = []
+        older = self.continues_the_last_version(self.folder, settings)
+        self.files = OwnFiles(self.folder, lambda path: older or self.is_continued)
+        self.settings = (settings_in(self.folder) if older else None) or settings
+        same_settings = settings_in(self.folder) == self.settings
+        self.is_continued = older or (
+            same_settings and self.files.was_made_from(SETTINGS, self.origin)
+        )
+        if settings.init and Path(settings.init).resolve() in (
+            self.folder.resolve(),
+            self.best.resolve(),
+            self.resume.resolve(),
+        ):
             raise UsageError(
-                f"{self.folder} holds a run with other settings. Repeat its command, or choose another -o."
+                f"The run would replace its own --init, {settings.init}. Choose another -o."
             )
+        if (self.best.exists() or self.resume.exists()) and not (self.is_continued or overwrite):
+            what = (
+                "whose images or labels have changed since"
+                if same_settings
+                else "with other settings"
+            )
+            raise UsageError(
+                f"{self.folder} holds a run {what}. Choose another -o, or start afresh with --overwrite."
+            )
+        self.files.claim([SETTINGS, METRICS, CURVES, PREDICTIONS, BEST, RESUME], overwrite)
+
+    def continues_the_last_version(self, folder: Path, settings: Settings) -> bool:
+        """Whether `folder` is what 0.3.0 made of the same command, and no file of its data is newer."""
+        if (
+            not is_of_the_last_version(folder)
+            or settings_in(folder) != settings.as_the_last_version
+        ):
+            return False
+        examples = (
+            piece.example for dataset in self.datasets for piece in (*dataset.train, *dataset.val)
+        )
+        files = {Path(getattr(each.labels, "path", each.file.location)) for each in examples}
+        files |= {
+            Path(piece.example.file.location)
+            for dataset in self.datasets
+            for piece in dataset.train
+        }
+        began = (folder / SETTINGS).stat().st_mtime
+        return all(path.stat().st_mtime <= began for path in files)
+
+    @property
+    def can_resume(self) -> bool:
+        return self.is_continued and self.resume.exists()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / STATE).mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / ".lock").acquire(timeout=0)
         except Timeout as error:
-            raise UsageError(f"Another run is training in {self.folder}. Stop it, or choose another -o.") from error
+            raise UsageError(
+                f"Another run is training in {self.folder}. Stop it, or choose another -o."
+            ) from error
         with lock:
             remove_partials(self.folder)
-            write_text(self.folder / "settings.json", self.text)
+            if not self.is_continued:
+                for name in (RESUME, BEST):
+                    self.files.remove(name)
+                with self.files.writing(SETTINGS, self.origin) as partial:
+                    partial.write_text(
+                        json.dumps(asdict(self.settings), indent=2) + "\n", encoding="utf-8"
+                    )
             yield
 
     def record(self, row: dict[str, Any]) -> None:
         self.history.append(row)
-        write_text(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.history))
+        self.files.write_text(METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
 
     @property
-    def best_score(self) -> float:
-        return max((row["score"] for row in self.history if "score" in row), default=-1)
+    def best_row(self) -> dict[str, Any]:
+        """The first of the validations with the best score."""
+        return max(
+            (row for row in self.history if "score" in row),
+            key=lambda row: row["score"],
+            default={"score": -1},
+        )
+
+    def save_best(self, model: DASAM) -> None:
+        with self.files.writing(BEST) as partial:
+            save_checkpoint(model, partial)
 
     def save_state(self, learner: Learner, step: int) -> None:
         tensors = dict(learner.model.state_dict())
@@ -69,13 +171,9 @@ class Run:
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
         if learner.average is not learner.model:
             tensors |= learner.average.state_dict(prefix=AVERAGE)
-        header = {
-            "config": asdict(learner.model.config),
-            "step": step,
-            "history": self.history,
-            "scaler": learner.scaler.state_dict(),
-        }
-        write_tensors(self.resume, tensors, header)
+        progress = {"step": step, "history": self.history, "scaler": learner.scaler.state_dict()}
+        with self.files.writing(RESUME) as partial:
+            write_tensors(partial, tensors, header_of(learner.model) | progress)
 
     def load_state(self, learner: Learner) -> int:
         """Restores all but the model, which is read as a checkpoint. Gives the steps done."""
@@ -95,7 +193,7 @@ class Run:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         if average:
             learner.average.load_state_dict(average)
-        if header["scaler"]:
+        if header["scaler"] and learner.scaler.is_enabled():
             learner.scaler.load_state_dict(header["scaler"])
         self.history = header["history"]
         return header["step"]

@@ -32,7 +32,9 @@ def schedule(settings: Settings, tile: int | None = None, processes: int = 1) ->
     from_scratch = model.segformer == "scratch" and not settings.init
     alone = int(recipe.steps * recipe.coarse_share) if from_scratch else 0  # SegFormer's own steps
     joint = recipe.steps - alone
-    checks = {alone + math.ceil(joint * n / recipe.validations) for n in range(recipe.validations + 1)}
+    checks = {
+        alone + math.ceil(joint * n / recipe.validations) for n in range(recipe.validations + 1)
+    }
     first_late = recipe.steps - (0 if tile else int(joint * 2 * recipe.wide_share))
     first_frozen = recipe.steps * (1 - recipe.freeze_norm)
     steps = []

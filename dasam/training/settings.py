@@ -1,6 +1,7 @@
 """A run's settings: a preset, changed by a TOML file, changed by flags."""
 
-from dataclasses import asdict, dataclass
+import json
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,7 +28,10 @@ class DataSettings:
     shares: tuple[Positive, ...] = ()  # how often each folder is drawn from; equally if left out
     images: str | None = None
     masks: str | None = None
-    bands: tuple[Count, Count, Count] | None = None
+    labels: str | None = None  # polygons, or one raster, over `images`
+    label_field: str | None = None
+    labelled_area: str | None = None
+    bands: Annotated[tuple[Count, ...], Field(min_length=3, max_length=5)] | None = None
     stretch: tuple[float, float] | None = None
     water: tuple[str, ...] = ()
     val_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -63,6 +67,8 @@ class Recipe:
     wrong_prompts: Share = 0.2
     freeze_norm: Share = 0  # the share of the steps, at the end, with batch norm as it is in use
     average_steps: Count = 1  # the checkpoint is a running mean of the weights of about so many
+    # In a fine-tuning: the weight of the loss for straying from the starting model on other imagery.
+    remember: Weight = 0
     gradient_checkpointing: bool = False
     precision: Literal["auto", "fp16", "bf16", "no"] = "auto"
     validations: Count = 8
@@ -82,6 +88,21 @@ class Settings:
     data: DataSettings
     init: str | None = None
 
+    @property
+    def as_the_last_version(self) -> "Settings":
+        """What 0.3.0 made of the same command: its defaults, where today's are in force."""
+        today = asdict(RECIPES[self.model.preset]) | (FINE_TUNING if self.init else {})
+        then = (
+            asdict(RECIPES[self.model.preset])
+            | (EARLIER_FINE_TUNING if self.init else {})
+            | {"precision": "fp16"}
+        )
+        values = asdict(self.train)
+        recipe = {
+            name: then[name] if value == today[name] else value for name, value in values.items()
+        }
+        return replace(self, train=validated(Recipe, recipe))
+
 
 RECIPES = {
     "compact": Recipe(),
@@ -100,14 +121,23 @@ RECIPES = {
         validations=50,
     ),
 }
-FINE_TUNING = {"steps": 500, "rate": 2e-4, "decoder_rate": 5e-5, "warmup_share": 0.1}
+EARLIER_FINE_TUNING = {"steps": 500, "rate": 2e-4, "decoder_rate": 5e-5, "warmup_share": 0.1}
+FINE_TUNING = EARLIER_FINE_TUNING | {
+    "steps": 200,
+    "wide_share": 0,
+    "freeze_norm": 1,
+    "validations": 4,
+}
+GPU_BATCHES = {20e9: 96, 0: 32}  # for `compact`, by the GPU's memory in bytes
 
 
 def read_toml(path: Path | None) -> dict[str, Any]:
     try:
         return tomli.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read the settings in {path}: {first_line(error)}. It must be UTF-8 TOML.") from error
+        raise UsageError(
+            f"Cannot read the settings in {path}: {first_line(error)}. It must be UTF-8 TOML."
+        ) from error
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -120,8 +150,11 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def resolve(file: Path | None = None, **flags: Any) -> Settings:
-    """`flags` has the file's layout, as in `train={"steps": 10}`. A flag of None changes nothing."""
+def resolve(file: Path | None = None, gpu_bytes: int = 0, **flags: Any) -> Settings:
+    """`flags` has the file's layout, as in `train={"steps": 10}`. A flag of None changes nothing.
+
+    `gpu_bytes` is the memory of the GPU, if there is one.
+    """
     stored = read_toml(file)
     for table in ("model", "train", "data"):
         if not isinstance(stored.get(table, {}), dict):
@@ -133,13 +166,22 @@ def resolve(file: Path | None = None, **flags: Any) -> Settings:
 
         model = read_config(str(init))
         if clash := [key for key, value in changes.items() if getattr(model, key, None) != value]:
-            raise UsageError(f"--init takes the network as it is, so its `{clash[0]}` cannot be changed.")
+            raise UsageError(
+                f"--init takes the network as it is, so its `{clash[0]}` cannot be changed."
+            )
     elif (preset := str(changes.get("preset", "compact"))) in MODELS:
         model = MODELS[preset]
     else:
         raise UsageError(f"There is no preset '{preset}'. Choose from: {', '.join(MODELS)}.")
-    base = {"model": asdict(model), "train": asdict(RECIPES[model.preset]) | (FINE_TUNING if init else {}), "data": {}}
-    return validated(Settings, merged(base, given))
+    recipe = asdict(RECIPES[model.preset]) | (FINE_TUNING if init else {})
+    if gpu_bytes and model.compact:
+        recipe["batch"] = next(batch for least, batch in GPU_BATCHES.items() if gpu_bytes >= least)
+    return validated(Settings, merged({"model": asdict(model), "train": recipe, "data": {}}, given))
+
+
+def stored_settings(text: str) -> Settings:
+    """From a run's `settings.json`. What an earlier version lacked is left at its default."""
+    return validated(Settings, json.loads(text))
 
 
 def data_settings(flags: dict[str, Any]) -> DataSettings:
@@ -151,5 +193,9 @@ def validated(kind: type, values: dict[str, Any]) -> Any:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = "there is no such setting" if problem["type"] == "unexpected_keyword_argument" else problem["msg"]
+        cause = (
+            "there is no such setting"
+            if problem["type"] == "unexpected_keyword_argument"
+            else problem["msg"]
+        )
         raise UsageError(f"Setting {'.'.join(map(str, problem['loc']))}: {cause}.") from error

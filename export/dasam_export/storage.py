@@ -6,13 +6,17 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-SINGLE_FILE_BYTES = 1 << 28  # larger weights get a file of their own, which a runtime maps instead of copying
+SINGLE_FILE_BYTES = (
+    1 << 28
+)  # larger weights get a file of their own, which a runtime maps instead of copying
 SHARED_SIZE = 256  # a smaller tensor costs less than a pointer to it
 
 
 def save_graph(model: ir.Model, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
+    size = sum(
+        value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value
+    )
     ir.save(model, path, external_data=f"{path.name}.data" if size > SINGLE_FILE_BYTES else None)
 
 
@@ -20,7 +24,11 @@ def offsets(weights: Path) -> dict[bytes, int]:
     """Where the bytes of each FP16 tensor of a safetensors file begin."""
     data = weights.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
-    spans = [entry["data_offsets"] for entry in json.loads(data[8:start]).values() if entry.get("dtype") == "F16"]
+    spans = [
+        entry["data_offsets"]
+        for entry in json.loads(data[8:start]).values()
+        if entry.get("dtype") == "F16"
+    ]
     return {data[start + low : start + high]: start + low for low, high in spans}
 
 
@@ -41,12 +49,20 @@ def share_weights(original: ir.Model, weights: Path) -> ir.Model:
         if (offset := found.get(half.tobytes())) is None:
             continue
         shape, kind = ir.Shape(half.shape), ir.DataType.FLOAT16
-        external = ir.ExternalTensor(weights.name, offset, half.nbytes, kind, shape=shape, name=f"{name}_stored")
-        graph.register_initializer(result := ir.val(f"{name}_stored", kind, shape, const_value=external))
-        steps = [("Cast", {"to": value.dtype})] * (value.dtype != kind) + [("Transpose", {"perm": [1, 0]})] * transposed
+        external = ir.ExternalTensor(
+            weights.name, offset, half.nbytes, kind, shape=shape, name=f"{name}_stored"
+        )
+        graph.register_initializer(
+            result := ir.val(f"{name}_stored", kind, shape, const_value=external)
+        )
+        steps = [("Cast", {"to": value.dtype})] * (value.dtype != kind) + [
+            ("Transpose", {"perm": [1, 0]})
+        ] * transposed
         nodes = []
         for operation, attributes in steps:
-            nodes.append(ir.node(operation, [result], attributes, outputs=[ir.val(f"{name}_{operation}")]))
+            nodes.append(
+                ir.node(operation, [result], attributes, outputs=[ir.val(f"{name}_{operation}")])
+            )
             result = nodes[-1].outputs[0]
         if nodes:
             graph.insert_before(graph[0], nodes)

@@ -70,11 +70,15 @@ def segmenter_for(model: Model) -> Segmenter:
         os.environ["DASAM_THREADS"] = str(get_worker().state.nthreads)
         while loaded:
             loaded.popitem()[1].backend.close()
-        loaded[model] = Segmenter(backend=open_backend(bundle, model.backend, model.batch, model.precision))
+        loaded[model] = Segmenter(
+            backend=open_backend(bundle, model.backend, model.batch, model.precision)
+        )
     return loaded[model]
 
 
-def check_here(model: Model, release: str, paths: list[Path], token: Path, gpu: int) -> tuple[str, str]:
+def check_here(
+    model: Model, release: str, paths: list[Path], token: Path, gpu: int
+) -> tuple[str, str]:
     """Raises if this worker cannot take part. Loads the model, and gives its backend and precision."""
     if version("dasam") != release:
         raise BackendError(f"it has DASAM {version('dasam')}, not {release}")
@@ -109,10 +113,18 @@ def map_files(model: Model, tasks: list[Task], plan: Plan, split: bool) -> list[
 def blocks_of(work: Work, workers: int) -> list[Window]:
     assert work.job
     grid, window = work.job.grid, work.window
-    starts = [start * grid.shrink for start in grid.rows.starts if window.top < start * grid.shrink < window.bottom]
+    starts = [
+        start * grid.shrink
+        for start in grid.rows.starts
+        if window.top < start * grid.shrink < window.bottom
+    ]
     rows = len(starts) + 1
     count = max(1, min(rows // BLOCK_ROWS[0], workers * -(-rows // (BLOCK_ROWS[1] * workers))))
-    edges = [window.top, *(starts[block * rows // count - 1] for block in range(1, count)), window.bottom]
+    edges = [
+        window.top,
+        *(starts[block * rows // count - 1] for block in range(1, count)),
+        window.bottom,
+    ]
     return [window._replace(top=top, bottom=bottom) for top, bottom in pairwise(edges)]
 
 
@@ -136,7 +148,12 @@ def join_blocks(work: Work, blocks: list[Block], plan: Plan, started: float) -> 
     writer = Writer(work, plan)
     writer.started = started
     for window, mask, probability, picture in blocks:
-        rows = slice(*(-((work.window.top - edge) // writer.picture.step) for edge in (window.top, window.bottom)))
+        rows = slice(
+            *(
+                -((work.window.top - edge) // writer.picture.step)
+                for edge in (window.top, window.bottom)
+            )
+        )
         writer.picture.values[rows] = picture[rows]
         with closing(MaskFile.at(mask).raster) as raster:
             writer.copy_mask(lambda part: raster.read([1], part)[0], window)
@@ -152,7 +169,9 @@ def absolute(task: Task) -> Task:
 
     def moved(found: Input) -> Input:
         files = {
-            name: address if address.is_remote else replace(address, location=os.path.abspath(address.location))  # noqa: PTH100
+            name: address
+            if address.is_remote
+            else replace(address, location=os.path.abspath(address.location))  # noqa: PTH100
             for name, address in found.files.items()
         }
         return replace(found, files=files)
@@ -198,15 +217,21 @@ class Cluster:
         for worker in self.workers:
             host = worker.rsplit(":", 1)[0]
             arguments = self.model, version("dasam"), paths, token, on_host[host]
-            checks[worker] = self.client.submit(check_here, *arguments, workers=[worker], pure=False)
+            checks[worker] = self.client.submit(
+                check_here, *arguments, workers=[worker], pure=False
+            )
             on_host[host] += 1  # each on a host takes the next GPU
         choices = set()
         for worker, check in checks.items():
             try:
                 choices.add(check.result())
             except Exception as error:
-                problem = str(error).rstrip(".") if isinstance(error, DasamError) else first_line(error)
-                raise BackendError(f"Worker {worker} cannot take part: {problem}. Nothing was mapped.") from None
+                problem = (
+                    str(error).rstrip(".") if isinstance(error, DasamError) else first_line(error)
+                )
+                raise BackendError(
+                    f"Worker {worker} cannot take part: {problem}. Nothing was mapped."
+                ) from None
         if len({precision for backend, precision in choices if backend == "openvino"}) > 1:
             self.model = replace(self.model, precision="fp32")
 

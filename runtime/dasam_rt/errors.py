@@ -33,6 +33,10 @@ class BackendError(DasamError, RuntimeError):
     """An inference engine that cannot start, or gives wrong results."""
 
 
+class UnsupportedGpuError(BackendError):
+    """Another GPU backend may work."""
+
+
 def without_secrets(text: str) -> str:
     """`text` without the query or the password of any URL in it."""
     return SECRETS.sub("", text)

@@ -24,11 +24,16 @@ class Confusion:
     def of(cls, mask: np.ndarray, truth: np.ndarray) -> "Confusion":
         found, water, dry = mask == WATER, truth == WATER, truth == DRY
         hit, false = int(np.count_nonzero(found & water)), int(np.count_nonzero(found & dry))
-        return cls(hit, false, int(np.count_nonzero(water)) - hit, int(np.count_nonzero(dry)) - false)
+        return cls(
+            hit, false, int(np.count_nonzero(water)) - hit, int(np.count_nonzero(dry)) - false
+        )
 
     def __add__(self, other: "Confusion") -> "Confusion":
         return Confusion(
-            self.hit + other.hit, self.false + other.false, self.missed + other.missed, self.dry + other.dry
+            self.hit + other.hit,
+            self.false + other.false,
+            self.missed + other.missed,
+            self.dry + other.dry,
         )
 
     @property

@@ -54,7 +54,9 @@ def digest(path: Path) -> str:
 class OwnFiles:
     """`from_before` tells whether a file with no marker is an untouched one of an earlier version."""
 
-    def __init__(self, folder: Path, from_before: Callable[[Path], bool] = lambda path: False) -> None:
+    def __init__(
+        self, folder: Path, from_before: Callable[[Path], bool] = lambda path: False
+    ) -> None:
         self.folder = folder
         self.markers = folder / STATE / "own"
         self.from_before = from_before
@@ -87,7 +89,9 @@ class OwnFiles:
         return made and (self.folder / name).exists()
 
     def refusal(self, name: str) -> UsageError:
-        why = "has been changed since DASAM made it" if self.markers_of(name) else "is not from DASAM"
+        why = (
+            "has been changed since DASAM made it" if self.markers_of(name) else "is not from DASAM"
+        )
         return UsageError(
             f"{self.folder / name} {why}. Move it, choose another -o, or replace it with --overwrite."
         )

@@ -7,7 +7,9 @@ import numpy as np
 
 DRY, WATER, TOP_LEFT, BOTTOM_RIGHT, ABSENT = range(5)  # SAM's labels; ABSENT is its "not a point"
 POINTS = 4  # three on water and one on land, followed by the box's two corners
-BOX_TRIM = 0.01  # the share of the water left outside each side, so that stray cells cannot move the box
+BOX_TRIM = (
+    0.01  # the share of the water left outside each side, so that stray cells cannot move the box
+)
 
 
 @cache
@@ -22,7 +24,9 @@ def extent(weights: np.ndarray) -> np.ndarray:
     return np.interp([BOX_TRIM, 1 - BOX_TRIM], total / total[-1], np.linspace(0, 1, len(total)))
 
 
-def sample_prompts(coarse: np.ndarray, rngs: Sequence[np.random.Generator] = ()) -> tuple[np.ndarray, np.ndarray]:
+def sample_prompts(
+    coarse: np.ndarray, rngs: Sequence[np.random.Generator] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Logits (B, 1, h, w) to points (B, 6, 2), as x and y from 0 to 1, and their labels (B, 6).
 
     A point is the cell whose confidence, over an exponential draw, is largest: a sample in proportion to
@@ -33,15 +37,25 @@ def sample_prompts(coarse: np.ndarray, rngs: Sequence[np.random.Generator] = ())
     points = np.zeros((batch, POINTS + 2, 2), np.float32)
     labels = np.full((batch, POINTS + 2), ABSENT, np.int32)
     for i, logits in enumerate(coarse[:, 0]):
-        race = rngs[i].standard_exponential((POINTS, logits.size), np.float32) if rngs else fixed_race(logits.size)
+        race = (
+            rngs[i].standard_exponential((POINTS, logits.size), np.float32)
+            if rngs
+            else fixed_race(logits.size)
+        )
         confidence = np.tanh(logits.astype(np.float32) / 2)  # 2p - 1
         water, dry = np.maximum(confidence, 0), np.maximum(-confidence, 0)
         for slots, weights, label in ((slice(0, 3), water, WATER), (slice(3, 4), dry, DRY)):
             if weights.sum() >= 1:
-                rows, columns = np.divmod((weights.ravel() / (race[slots] + 1e-12)).argmax(axis=1), width)
-                points[i, slots] = np.stack([(columns + 0.5) / width, (rows + 0.5) / height], axis=1)
+                rows, columns = np.divmod(
+                    (weights.ravel() / (race[slots] + 1e-12)).argmax(axis=1), width
+                )
+                points[i, slots] = np.stack(
+                    [(columns + 0.5) / width, (rows + 0.5) / height], axis=1
+                )
                 labels[i, slots] = label
         if labels[i, 0] == WATER:
-            points[i, POINTS:] = np.stack([extent(water.sum(axis=0)), extent(water.sum(axis=1))], axis=1)
+            points[i, POINTS:] = np.stack(
+                [extent(water.sum(axis=0)), extent(water.sum(axis=1))], axis=1
+            )
             labels[i, POINTS:] = TOP_LEFT, BOTTOM_RIGHT
     return points, labels

@@ -18,7 +18,9 @@ class Stage:
 
 def spatial_axes(name: str) -> tuple[int, ...]:
     """The axes of a tensor that grow with the tile."""
-    return () if name in ("points", "labels") else (1, 2) if name in ("pixels", "logits") else (2, 3)
+    return (
+        () if name in ("points", "labels") else (1, 2) if name in ("pixels", "logits") else (2, 3)
+    )
 
 
 def shapes_for(example: Tensors, batch: int, tile: int) -> Shapes:
@@ -27,7 +29,11 @@ def shapes_for(example: Tensors, batch: int, tile: int) -> Shapes:
     return {
         name: (
             batch,
-            *(n * tile // side if axis in spatial_axes(name) else n for axis, n in enumerate(value.shape) if axis),
+            *(
+                n * tile // side if axis in spatial_axes(name) else n
+                for axis, n in enumerate(value.shape)
+                if axis
+            ),
         )
         for name, value in example.items()
     }

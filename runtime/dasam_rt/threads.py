@@ -55,7 +55,9 @@ class Stage(Generic[Item]):
                 self.queue.get(timeout=0.01)
 
 
-def in_order(call: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
+def in_order(
+    call: Callable[[Item], Outcome], items: Iterable[Item], threads: int
+) -> Iterator[Outcome]:
     """`map` on a pool, only a little ahead of whoever iterates it."""
     pending: deque[Future[Outcome]] = deque()
     pool = ThreadPoolExecutor(threads, "dasam-work")

@@ -19,16 +19,27 @@ from rasters import ROOT, band, coast
 
 
 def test_train_export_and_infer_follow_each_other(command, labelled):
-    assert command("dasam", "train", "--data", labelled, "--init", "default", "--steps", 1, "--batch", 2).status == 0
+    assert (
+        command(
+            "dasam", "train", "--data", labelled, "--init", "default", "--steps", 1, "--batch", 2
+        ).status
+        == 0
+    )
     status, out, err = command("dasam", "export", "--fp16", "--tiles", labelled)
     assert status == 0 and "the newest run" in out
     assert "fp32 on openvino agrees" in err and "fp16 on openvino agrees" in err
     assert "built at the first run on a GPU" in err or "engines are built" in err
     graphs = sorted(path.as_posix() for path in Path("bundle").rglob("*.onnx"))
-    assert graphs == [f"bundle/{p}/{s}.onnx" for p in ("fp16", "fp32") for s in ("decoder", "encoder", "segformer")]
+    assert graphs == [
+        f"bundle/{p}/{s}.onnx"
+        for p in ("fp16", "fp32")
+        for s in ("decoder", "encoder", "segformer")
+    ]
     assert not any(b"site-packages" in Path(graph).read_bytes() for graph in graphs)
     assert command("dasam-rt", "infer", ROOT / "examples/tiles", "--model", "bundle").status == 0
-    expected = Segmenter(backend=TorchBackend(load_checkpoint(newest_run()))).segment(np.moveaxis(coast(), 0, -1))
+    expected = Segmenter(backend=TorchBackend(load_checkpoint(newest_run()))).segment(
+        np.moveaxis(coast(), 0, -1)
+    )
     assert expected.any() and np.mean(band("water/olinda_water.tif") == expected) >= 0.9999
     assert "--overwrite" in command("dasam", "export").err
 
@@ -37,14 +48,23 @@ def test_train_export_and_infer_follow_each_other(command, labelled):
 def test_both_presets_give_valid_graphs_that_match_pytorch(paper_bundle, precision):
     for bundle in (paper_bundle, Bundle.open()):
         verify(OnnxRuntimeBackend(bundle, precision=precision), bundle)
-        for index in range(3):  # OpenVINO cannot fold it, and its streams then race to compute a constant
-            assert all(node.op_type != "GatherND" for node in ir.load(bundle.graph(precision, index)).graph)
-        assert all(check["passed"] for check in json.loads((bundle.folder / "manifest.json").read_text())["parity"])
+        for index in range(
+            3
+        ):  # OpenVINO cannot fold it, and its streams then race to compute a constant
+            assert all(
+                node.op_type != "GatherND" for node in ir.load(bundle.graph(precision, index)).graph
+            )
+        assert all(
+            check["passed"]
+            for check in json.loads((bundle.folder / "manifest.json").read_text())["parity"]
+        )
     for index in range(3):
         onnx.checker.check_model(paper_bundle.graph(precision, index), full_check=True)
 
 
-def test_an_export_that_disagrees_fails_and_leaves_nothing(command, paper_run, paper_bundle, monkeypatch):
+def test_an_export_that_disagrees_fails_and_leaves_nothing(
+    command, paper_run, paper_bundle, monkeypatch
+):
     def wrong_trace(model, stage, example):
         graph = ir.load(paper_bundle.graph("fp32", model.stages.index(stage)))
         weight = max(graph.graph.initializers.values(), key=lambda value: value.const_value.size)
@@ -66,23 +86,34 @@ def test_values_near_the_limit_stay_in_fp32_and_the_rest_become_fp16(tmp_path):
     peaks = half.measure_peaks(model, [example], tmp_path)
     assert peaks == {"x": 300, "square": 90_000, "root": 300, "y": 300}
     converted = half.to_half(model, peaks)
-    types = {node.op_type: node.outputs[0].dtype.name for node in converted.graph if node.op_type != "Cast"}
+    types = {
+        node.op_type: node.outputs[0].dtype.name
+        for node in converted.graph
+        if node.op_type != "Cast"
+    }
     assert types == {"Mul": "FLOAT", "Sqrt": "FLOAT", "Neg": "FLOAT16"}
     assert ReferenceEvaluator(ir.to_proto(converted)).run(None, example)[0].tolist() == [[-300, -2]]
 
 
 def test_a_folder_of_other_files_is_never_replaced(command):
     Path("notes.txt").write_text("mine")
-    assert command("dasam", "export", "-o", ".", "--overwrite").status == 2 and Path("notes.txt").read_text() == "mine"
+    assert (
+        command("dasam", "export", "-o", ".", "--overwrite").status == 2
+        and Path("notes.txt").read_text() == "mine"
+    )
 
 
 def test_a_product_kept_in_fp32_is_spelled_out_exactly(tmp_path):
     text = """<ir_version: 10, opset_import: ["" : 20]>
         g (float[2,3,4] a, float[2,4,5] b) => (float[2,3,5] y) { y = MatMul(a, b) }"""
     model, rng = ir.from_proto(onnx.parser.parse_model(text)), np.random.default_rng(0)
-    example = {"a": rng.integers(-300, 300, (2, 3, 4)).astype("f"), "b": rng.integers(-300, 300, (2, 4, 5)).astype("f")}
+    example = {
+        "a": rng.integers(-300, 300, (2, 3, 4)).astype("f"),
+        "b": rng.integers(-300, 300, (2, 4, 5)).astype("f"),
+    }
     converted = half.to_half(model, half.measure_peaks(model, [example], tmp_path))
     assert "MatMul" not in {node.op_type for node in converted.graph}
     np.testing.assert_array_equal(
-        ReferenceEvaluator(ir.to_proto(converted)).run(["y"], example)[0], example["a"] @ example["b"]
+        ReferenceEvaluator(ir.to_proto(converted)).run(["y"], example)[0],
+        example["a"] @ example["b"],
     )

@@ -33,33 +33,52 @@ def quantised(shores, tmp_path_factory):
     out, shipped = tmp_path_factory.mktemp("int8") / "bundle", Bundle.open()
 
     def trace(model, stage, example):
-        return ir.external_data.load_to_model(ir.load(shipped.graph("fp32", model.stages.index(stage))))
+        return ir.external_data.load_to_model(
+            ir.load(shipped.graph("fp32", model.stages.index(stage)))
+        )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exporting, "trace", trace)
-        return exporting.export_bundle("default", out, exporting.ExportOptions(tiles=shores, int8=True))
+        return exporting.export_bundle(
+            "default", out, exporting.ExportOptions(tiles=shores, int8=True)
+        )
 
 
 def test_the_encoder_has_8_bit_weights_and_finds_the_same_water(quantised):
     operations = ov.Core().read_model(quantised.graph("int8", 1)).get_ops()
-    assert sum(np.prod(op.shape) for op in operations if op.get_output_element_type(0) == ov.Type.i8) > 9_000_000
+    assert (
+        sum(np.prod(op.shape) for op in operations if op.get_output_element_type(0) == ov.Type.i8)
+        > 9_000_000
+    )
     rgb = np.moveaxis(coast(), 0, -1)[::-1]
-    plain, small = (Segmenter(backend=OpenVINOBackend(quantised, precision=p)).segment(rgb) for p in ("fp32", "int8"))
+    plain, small = (
+        Segmenter(backend=OpenVINOBackend(quantised, precision=p)).segment(rgb)
+        for p in ("fp32", "int8")
+    )
     assert (plain & small).sum() / (plain | small).sum() > 0.985
 
 
 @pytest.mark.parametrize(
-    ("seconds", "error", "expected"), [(0.5, 0, "int8"), (0.9, 0, "fp32"), (0.5, 0.9, "fp32"), (0.5, np.nan, "fp32")]
+    ("seconds", "error", "expected"),
+    [(0.5, 0, "int8"), (0.9, 0, "fp32"), (0.5, 0.9, "fp32"), (0.5, np.nan, "fp32")],
 )
-def test_int8_is_used_only_where_faster_and_right(command, quantised, shores, monkeypatch, seconds, error, expected):
+def test_int8_is_used_only_where_faster_and_right(
+    command, quantised, shores, monkeypatch, seconds, error, expected
+):
     measure = trial.time_and_error
 
     def on_another_processor(backend, reference):
-        return (1, 0) if backend.precision == "fp32" else (seconds, measure(backend, reference)[1] + error)
+        return (
+            (1, 0)
+            if backend.precision == "fp32"
+            else (seconds, measure(backend, reference)[1] + error)
+        )
 
     monkeypatch.setattr(trial, "TRIAL_SECONDS", 1e-9)
     monkeypatch.setattr(trial, "time_and_error", on_another_processor)
-    shutil.rmtree(OpenVINOBackend(quantised, precision="fp32").kept("trials").parent, ignore_errors=True)
+    shutil.rmtree(
+        OpenVINOBackend(quantised, precision="fp32").kept("trials").parent, ignore_errors=True
+    )
     status, _, err = command(
         "dasam-rt", "infer", shores / "0.png", "--model", quantised.folder, "--backend", "openvino"
     )

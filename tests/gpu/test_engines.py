@@ -12,7 +12,8 @@ def test_all_engines_of_both_presets_build_with_every_encoder_attention_fused(pa
     for bundle, blocks in ((Bundle.open(), 8), (paper_bundle, 2)):
         builds = build_bundle(bundle, "SM80")
         assert (
-            all(build.engine_bytes > 1e5 for build in builds.values()) and builds["encoder"].fused_attentions == blocks
+            all(build.engine_bytes > 1e5 for build in builds.values())
+            and builds["encoder"].fused_attentions == blocks
         )
 
 

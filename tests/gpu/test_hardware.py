@@ -30,7 +30,9 @@ def test_a_gpu_backend_gives_the_cpus_result(model, name, batch):
         pytest.skip(cause)
     checkpoint, bundle = model
     segmenter = Segmenter(
-        bundle, TorchBackend.fastest(load_checkpoint(checkpoint), batch) if name == "torch" else name, batch
+        bundle,
+        TorchBackend.fastest(load_checkpoint(checkpoint), batch) if name == "torch" else name,
+        batch,
     )
     reference = Segmenter(backend=TorchBackend(load_checkpoint(checkpoint)))
     with closing(segmenter.backend):
@@ -42,5 +44,9 @@ def test_a_gpu_backend_gives_the_cpus_result(model, name, batch):
 
 
 def test_training_runs_in_mixed_precision(command, labelled):
-    status, out, _ = command("dasam", "train", "--init", "default", "--data", labelled, "--steps", 20)
-    assert status == 0 and "on cuda" in out and float(out.split("Best validation score ")[1][:5]) > 0.8
+    status, out, _ = command(
+        "dasam", "train", "--init", "default", "--data", labelled, "--steps", 20
+    )
+    assert (
+        status == 0 and "on cuda" in out and float(out.split("Best validation score ")[1][:5]) > 0.8
+    )

@@ -32,7 +32,9 @@ def machine(monkeypatch, tmp_path):
 @pytest.fixture
 def bundle(paper_bundle, tmp_path):
     return Bundle.open(
-        shutil.copytree(paper_bundle.folder, tmp_path / "bundle", ignore=shutil.ignore_patterns("engines"))
+        shutil.copytree(
+            paper_bundle.folder, tmp_path / "bundle", ignore=shutil.ignore_patterns("engines")
+        )
     )
 
 
@@ -43,10 +45,14 @@ def test_the_simulation_has_only_what_tensorrt_has():
     ):
         for name in [name for name in vars(fake) if not name.startswith("_")]:
             member = getattr(fake, name)
-            arguments = member.__code__.co_varnames[1 : member.__code__.co_argcount] if callable(member) else ()
-            assert all(f"{argument}:" in getattr(real, name).__doc__ for argument in arguments) and hasattr(
-                real, name
-            ), name
+            arguments = (
+                member.__code__.co_varnames[1 : member.__code__.co_argcount]
+                if callable(member)
+                else ()
+            )
+            assert all(
+                f"{argument}:" in getattr(real, name).__doc__ for argument in arguments
+            ) and hasattr(real, name), name
 
 
 @pytest.mark.parametrize("capturable", [True, False])
@@ -55,11 +61,18 @@ def test_tensorrt_equals_the_cpu_with_buffers_made_once(machine, bundle, captura
     segmenter = Segmenter(bundle, "tensorrt", batch=2)
     machine.driver.calls.clear()
     machine.driver.to_host.clear()
-    expected = Segmenter(backend=onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16")).probability(RGB)
+    expected = Segmenter(
+        backend=onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16")
+    ).probability(RGB)
     np.testing.assert_allclose(segmenter.probability(RGB), expected, atol=2e-3)
     calls = machine.driver.calls  # nine tiles: four full batches and a short one
-    assert calls["cuGraphLaunch"] == 12 * capturable and not calls["cuMemAlloc"] + calls["cuMemAllocHost"]
-    assert sum(machine.driver.to_host) == 9 * 4 * (128**2 + 32**2)  # only the coarse mask and the logits come back
+    assert (
+        calls["cuGraphLaunch"] == 12 * capturable
+        and not calls["cuMemAlloc"] + calls["cuMemAllocHost"]
+    )
+    assert sum(machine.driver.to_host) == 9 * 4 * (
+        128**2 + 32**2
+    )  # only the coarse mask and the logits come back
     next(segmenter.backend.run([RGB[:128, :128]] * 5))  # abandoned with a batch in flight
     np.testing.assert_allclose(segmenter.probability(RGB), expected, atol=2e-3)
     segmenter.backend.close()
@@ -69,9 +82,15 @@ def test_the_command_picks_tensorrt_and_batches_across_files(machine, command):
     for i, side in enumerate((100, 200, 220, 300, 150)):
         write(f"in/{i}.tif", coast()[:, -side:, -side:])
     status, _, err = command("dasam-rt", "infer", "in", "--batch", 2, "-o", "gpu")
-    assert status == 0 and "on tensorrt (fp16)" in err and machine.driver.calls["cuMemcpyDtoDAsync"] == 4
+    assert (
+        status == 0
+        and "on tensorrt (fp16)" in err
+        and machine.driver.calls["cuMemcpyDtoDAsync"] == 4
+    )
     command("dasam-rt", "infer", "in", "--backend", "openvino", "-o", "cpu")
-    assert all(np.mean(band(f"gpu/{i}_water.tif") == band(f"cpu/{i}_water.tif")) > 0.999 for i in range(5))
+    assert all(
+        np.mean(band(f"gpu/{i}_water.tif") == band(f"cpu/{i}_water.tif")) > 0.999 for i in range(5)
+    )
 
 
 def test_engines_are_built_once_and_again_when_they_do_not_fit(machine, bundle, caplog):
@@ -82,7 +101,10 @@ def test_engines_are_built_once_and_again_when_they_do_not_fit(machine, bundle, 
 
     assert [builds(), builds()] == [3, 0]
     (record,) = bundle.folder.glob("engines/*/engines.json")
-    assert json.loads(record.read_text()).items() >= {"gpu": "Simulated GPU", "version": engines.VERSION}.items()
+    assert (
+        json.loads(record.read_text()).items()
+        >= {"gpu": "Simulated GPU", "version": engines.VERSION}.items()
+    )
     record.with_name("encoder.engine").write_bytes(b"0")
     assert builds() == 3
     machine.unloadable = 6
@@ -93,16 +115,24 @@ def test_engines_are_built_once_and_again_when_they_do_not_fit(machine, bundle, 
     assert "do not fit this GPU" in caplog.text
 
 
-def test_processes_that_start_together_build_once_and_a_read_only_bundle_is_left_alone(machine, bundle, monkeypatch):
+def test_processes_that_start_together_build_once_and_a_read_only_bundle_is_left_alone(
+    machine, bundle, monkeypatch
+):
     monkeypatch.setattr(os, "access", lambda path, mode: False)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda _: engines.EngineStore(bundle, "GPU", 1).provide(bool, lambda: None), range(3)))
+        list(
+            pool.map(
+                lambda _: engines.EngineStore(bundle, "GPU", 1).provide(bool, lambda: None),
+                range(3),
+            )
+        )
     assert len(machine.built) == 3 and not (bundle.folder / "engines").exists()
     assert len(list(Path(os.environ["DASAM_CACHE"]).rglob("*.engine"))) == 3
 
 
 @pytest.mark.parametrize(
-    ("name", "factor", "message"), [("stage3", 1.2, "segformer .* 20.0%"), ("embedding", np.nan, "encoder .* nan%")]
+    ("name", "factor", "message"),
+    [("stage3", 1.2, "segformer .* 20.0%"), ("embedding", np.nan, "encoder .* nan%")],
 )
 def test_a_wrong_engine_stops_the_run_and_is_not_kept(machine, bundle, name, factor, message):
     machine.faults[name] = factor
@@ -112,7 +142,8 @@ def test_a_wrong_engine_stops_the_run_and_is_not_kept(machine, bundle, name, fac
 
 
 @pytest.mark.parametrize(
-    ("device", "message"), [({"memory": 2_000_000}, "batch size of 8"), ({"version": 11040}, "supports CUDA 11")]
+    ("device", "message"),
+    [({"memory": 2_000_000}, "batch size of 8"), ({"version": 11040}, "supports CUDA 11")],
 )
 def test_an_unusable_gpu_is_an_error_with_a_way_round(machine, bundle, device, message):
     machine.install(**device)
@@ -123,10 +154,19 @@ def test_an_unusable_gpu_is_an_error_with_a_way_round(machine, bundle, device, m
 def test_the_cuda_backend_binds_the_same_chain_and_refuses_to_fall_back(bundle, monkeypatch):
     ort, open_sessions = onnxruntime.ort, onnxruntime.open_sessions
     monkeypatch.setattr(ort, "preload_dlls", lambda: None)
-    monkeypatch.setattr(onnxruntime, "open_sessions", lambda b, p, _, n: open_sessions(b, p, "CPUExecutionProvider", n))
+    monkeypatch.setattr(
+        onnxruntime,
+        "open_sessions",
+        lambda b, p, _, n: open_sessions(b, p, "CPUExecutionProvider", n),
+    )
     with pytest.raises(DasamError, match="could not load CUDA"):
         onnxruntime.CudaBackend(bundle)
     monkeypatch.setattr(onnxruntime, "CUDA", "CPUExecutionProvider")
     monkeypatch.setattr(onnxruntime, "DEVICE", "cpu")
-    bound, plain = onnxruntime.CudaBackend(bundle, 2), onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16")
-    np.testing.assert_allclose(*(Segmenter(backend=backend).probability(RGB) for backend in (bound, plain)), atol=2e-3)
+    bound, plain = (
+        onnxruntime.CudaBackend(bundle, 2),
+        onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16"),
+    )
+    np.testing.assert_allclose(
+        *(Segmenter(backend=backend).probability(RGB) for backend in (bound, plain)), atol=2e-3
+    )

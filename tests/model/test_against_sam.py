@@ -26,7 +26,9 @@ def no_gradients():
 
 
 def paper(sam, **changes):
-    return from_pretrained(replace(MODELS["paper"], **{"sam": str(sam), "segformer": "scratch"} | changes)).eval()
+    return from_pretrained(
+        replace(MODELS["paper"], **{"sam": str(sam), "segformer": "scratch"} | changes)
+    ).eval()
 
 
 def assert_same_as(model, sam, tile):
@@ -42,7 +44,9 @@ def assert_same_as(model, sam, tile):
     prompts = sam.prompt_encoder((corners[:, :4], LABELS[:, :4]), corners[:, 4:].flatten(1), coarse)
     masks = sam.mask_decoder(expected, sam.prompt_encoder.get_dense_pe(), *prompts, False)[0]
     masks = sam.postprocess_masks(masks, (tile, tile), (tile, tile))[:, 0]
-    torch.testing.assert_close(model.decoder(coarse, POINTS, LABELS, expected), masks, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(
+        model.decoder(coarse, POINTS, LABELS, expected), masks, atol=1e-3, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("fold_bias", [False, True])
@@ -55,22 +59,36 @@ def test_metas_pth_loads_and_gives_metas_outputs(tiny_sam, fold_bias):
 
 
 def test_the_published_vit_b_gives_metas_outputs():
-    sam, published = build_sam(), load_file(hf_hub_download(MODELS["paper"].sam, "model.safetensors"))
+    sam, published = (
+        build_sam(),
+        load_file(hf_hub_download(MODELS["paper"].sam, "model.safetensors")),
+    )
     names = rename({name: name for name in sam.state_dict()}, META_TO_TRANSFORMERS)
-    sam.load_state_dict({meta: published[name] for name, meta in names.items() if name in published}, strict=False)
+    sam.load_state_dict(
+        {meta: published[name] for name, meta in names.items() if name in published}, strict=False
+    )
     assert_same_as(paper(MODELS["paper"].sam), sam, 1024)
 
 
 def test_compact_is_the_published_hiera_and_decoder():
     model = from_pretrained(replace(MODELS["compact"], hiera_blocks=4)).eval()
-    sam, image = Sam2Model.from_pretrained(MODELS["compact"].sam).eval(), torch.randn(1, 3, 1024, 1024)
-    backbone, decoder, convs = sam.vision_encoder.backbone, sam.mask_decoder, sam.vision_encoder.neck.convs
+    sam, image = (
+        Sam2Model.from_pretrained(MODELS["compact"].sam).eval(),
+        torch.randn(1, 3, 1024, 1024),
+    )
+    backbone, decoder, convs = (
+        sam.vision_encoder.backbone,
+        sam.mask_decoder,
+        sam.vision_encoder.neck.convs,
+    )
     backbone.blocks, backbone.stage_ends, decoder.dynamic_multimask_via_stability = (
         backbone.blocks[:4],
         [0, 2, 3],
         False,
     )
-    at4, at8, at16 = (stage.permute(0, 3, 1, 2) for stage in backbone(image).intermediate_hidden_states)
+    at4, at8, at16 = (
+        stage.permute(0, 3, 1, 2) for stage in backbone(image).intermediate_hidden_states
+    )
     expected = (
         convs[1](at16) + sam.no_memory_embedding.view(-1, 1, 1),
         decoder.conv_s1(convs[2](at8)),
@@ -80,7 +98,12 @@ def test_compact_is_the_published_hiera_and_decoder():
     coarse = torch.randn(1, 1, 256, 256)
     sparse, dense = sam.prompt_encoder(POINTS[None] * 1024 - 0.5, LABELS[None], None, coarse)
     masks = decoder(
-        expected[0], sam.get_image_wide_positional_embeddings(), sparse[:, :, :6], dense, False, expected[:0:-1]
+        expected[0],
+        sam.get_image_wide_positional_embeddings(),
+        sparse[:, :, :6],
+        dense,
+        False,
+        expected[:0:-1],
     )[0]
     model.decoder.detail.forward = lambda pixels, features, logits: logits
     torch.testing.assert_close(

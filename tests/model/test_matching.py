@@ -15,4 +15,9 @@ def test_a_missed_stream_is_like_the_lake_that_was_found_and_the_land_is_not():
 
 @pytest.mark.parametrize("logit", [-60, 0, 60])
 def test_a_tile_of_one_class_and_one_colour_gives_small_numbers(logit):
-    assert likeness(torch.full((1, 3, 64, 64), 2.6), torch.full((1, 1, 64, 64), float(logit))).abs().max() <= 1
+    assert (
+        likeness(torch.full((1, 3, 64, 64), 2.6), torch.full((1, 1, 64, 64), float(logit)))
+        .abs()
+        .max()
+        <= 1
+    )

@@ -29,13 +29,17 @@ def test_another_view_of_a_scene_changes_little():
     mask = segmenter.segment(rgb)
     assert iou(segmenter.segment(rgb[:, ::-1])[:, ::-1], mask) > 0.93
     for gain, gamma in ((0.7, 1), (1, 0.75), (1, 1.3)):
-        assert iou(segmenter.segment((255 * gain * (rgb / 255) ** gamma).astype(np.uint8)), mask) > 0.93
+        assert (
+            iou(segmenter.segment((255 * gain * (rgb / 255) ** gamma).astype(np.uint8)), mask)
+            > 0.93
+        )
 
 
 @pytest.mark.skipif(bool(backends.obstacle("onnxruntime")), reason="ONNX Runtime is not installed")
 def test_the_cpu_backends_agree():
     first, second = (
-        Segmenter(backend=name).probability(np.moveaxis(coast(), 0, -1)) for name in ("openvino", "onnxruntime")
+        Segmenter(backend=name).probability(np.moveaxis(coast(), 0, -1))
+        for name in ("openvino", "onnxruntime")
     )
     np.testing.assert_allclose(first, second, atol=1e-3)
 
@@ -98,7 +102,9 @@ print(events, {{"torch", "transformers", "openvino_telemetry"}} & set(sys.module
 """
     environment = {name: value for name, value in os.environ.items() if name != "CI"}
     assert (
-        subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+        subprocess.check_output(
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
+        )
         == "[] set()\n"
     )
 
@@ -111,7 +117,9 @@ def test_threads_follow_a_containers_limit(tmp_path, monkeypatch):
         assert cores.usable_cores() == expected
 
 
-@pytest.mark.skipif(not REAL_RASTERS.is_dir(), reason="DASAM_TEST_RASTERS names no folder of real rasters")
+@pytest.mark.skipif(
+    not REAL_RASTERS.is_dir(), reason="DASAM_TEST_RASTERS names no folder of real rasters"
+)
 def test_real_rasters_are_mapped_or_refused_with_a_cause(tmp_path):
     results = Run(REAL_RASTERS, tmp_path).execute()
     assert any(result.status == "done" for result in results)

@@ -28,7 +28,9 @@ def test_two_masks_give_water_gained_lost_and_kept(command, after, place):
     assert status == 0 and "gained 57,646 m²" in out
     np.testing.assert_array_equal(band("out/change.tif"), EXPECTED)
     areas = {row["class"]: float(row["area_m2"]) / PIXEL_M2 for row in table("out/change.csv")}
-    assert areas == pytest.approx({"dry": 864, "kept": 360, "gained": 576, "lost": 360, "not observed": 240})
+    assert areas == pytest.approx(
+        {"dry": 864, "kept": 360, "gained": 576, "lost": 360, "not observed": 240}
+    )
     assert "--overwrite" in command("dasam-rt", "change", "b.tif", "a.tif", "-o", "out").err
 
 
@@ -36,9 +38,14 @@ def test_two_images_are_rendered_alike_and_a_flood_is_found(tmp_path):
     before = coast().astype(np.uint16) * 12
     after = before.copy()
     after[:, 60:130, 60:100] = before[:, -70:, -40:]
-    change = compare(write(tmp_path / "a.tif", before), write(tmp_path / "b.tif", after), tmp_path / "out")
+    change = compare(
+        write(tmp_path / "a.tif", before), write(tmp_path / "b.tif", after), tmp_path / "out"
+    )
     assert len({row["stretch"] for row in table(tmp_path / "out/summary.csv")}) == 1
-    assert np.mean(band(change.map)[60:130, 60:100] == 2) > 0.7 and change.pixels["lost"] < 0.05 * change.pixels["kept"]
+    assert (
+        np.mean(band(change.map)[60:130, 60:100] == 2) > 0.7
+        and change.pixels["lost"] < 0.05 * change.pixels["kept"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -36,19 +36,32 @@ def test_results_equal_a_local_runs_also_for_a_scene_in_blocks(command, workers)
         for out, more in (("local", ()), ("spread", ("--scheduler", workers.scheduler_address))):
             assert (
                 command(
-                    "dasam-rt", "infer", "in", "--polygons", "--probability", "--min-area", 500, "-o", out, *more
+                    "dasam-rt",
+                    "infer",
+                    "in",
+                    "--polygons",
+                    "--probability",
+                    "--min-area",
+                    500,
+                    "-o",
+                    out,
+                    *more,
                 ).status
                 == 1
             )
         assert (
             client.run_on_scheduler(
-                lambda dask_scheduler: dask_scheduler.task_prefixes["run_block"].state_counts["memory"]
+                lambda dask_scheduler: dask_scheduler.task_prefixes["run_block"].state_counts[
+                    "memory"
+                ]
             )
             == 2
         )
     for name in ("tall_water.tif", "tall_probability.tif", "small_water.tif"):
         np.testing.assert_array_equal(band(f"local/{name}"), band(f"spread/{name}"))
-    local, spread = ([row | {"seconds": 0} for row in table(f"{out}/summary.csv")] for out in ("local", "spread"))
+    local, spread = (
+        [row | {"seconds": 0} for row in table(f"{out}/summary.csv")] for out in ("local", "spread")
+    )
     assert local == spread
     assert raw.read("local/water.gpkg")[2].tolist() == raw.read("spread/water.gpkg")[2].tolist()
 
@@ -65,8 +78,12 @@ def test_a_worker_with_another_model_is_reported_before_any_work(tmp_path, worke
 def test_a_worker_that_cannot_see_the_files_says_so(tmp_path):
     (token := tmp_path / "token").touch()
     release = cluster.version("dasam")
-    assert "cannot see" in cluster.problem_here(None, release, [tmp_path / "elsewhere.tif"], token, 0)
-    assert "cannot see and write" in cluster.problem_here(None, release, [], tmp_path / "out/.dasam/scratch/token", 0)
+    assert "cannot see" in cluster.problem_here(
+        None, release, [tmp_path / "elsewhere.tif"], token, 0
+    )
+    assert "cannot see and write" in cluster.problem_here(
+        None, release, [], tmp_path / "out/.dasam/scratch/token", 0
+    )
 
 
 def test_a_killed_worker_costs_only_its_tasks(tmp_path, workers):
@@ -77,7 +94,9 @@ def test_a_killed_worker_costs_only_its_tasks(tmp_path, workers):
         Cluster(workers.scheduler_address, run.bundle),
         progress=lambda _: victims and psutil.Process(victims.pop().pid).kill(),
     )
-    assert not victims and len(results) == 32 and len({result.water_pixels for result in results}) == 1
+    assert (
+        not victims and len(results) == 32 and len({result.water_pixels for result in results}) == 1
+    )
     assert all(result.status in ("done", "skipped") for result in results)
 
 
@@ -87,6 +106,10 @@ def test_an_unreachable_scheduler_is_a_clear_error(command, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         status, _, err = command(
-            "dasam-rt", "infer", "a.tif", "--scheduler", f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+            "dasam-rt",
+            "infer",
+            "a.tif",
+            "--scheduler",
+            f"tcp://127.0.0.1:{unused.getsockname()[1]}",
         )
     assert status == 1 and "No Dask scheduler" in err

@@ -17,10 +17,13 @@ from rasters import PIXEL_M2, UTM, band, map_blue, picture, pond, table, write, 
 
 WATER = pond()
 UNIT = [1.0] + [0.0] * 19
-CORNERS = [GroundControlPoint(r, c, 500_000 + 10 * c, 5_000_000 - 10 * r) for r in (0, 60) for c in (0, 80)]
+CORNERS = [
+    GroundControlPoint(r, c, 500_000 + 10 * c, 5_000_000 - 10 * r) for r in (0, 60) for c in (0, 80)
+]
 PLACES = {
     "utm": UTM,
-    "no-epsg": UTM | {"crs": "+proj=laea +lat_0=41.3 +lon_0=7.7 +x_0=500000 +y_0=5000000 +ellps=GRS80"},
+    "no-epsg": UTM
+    | {"crs": "+proj=laea +lat_0=41.3 +lon_0=7.7 +x_0=500000 +y_0=5000000 +ellps=GRS80"},
     "rotated": UTM | {"transform": UTM["transform"] * Affine.rotation(30)},
     "south-up": UTM | {"transform": Affine(10, 0, 500_000, 0, 10, 5_000_000)},
     "degrees": {"crs": "EPSG:4326", "transform": Affine(0.001, 0, 20, 0, -0.001, 65)},
@@ -30,7 +33,20 @@ PLACES = {
     "gcps": {"crs": UTM["crs"], "gcps": CORNERS},
     "rpcs": {
         "rpcs": RPC(
-            0, 100, 45, 0.003, UNIT, [0, 0, -1] + [0] * 17, 29.5, 30, 15, 0.004, UNIT, [0, 1] + [0] * 18, 39.5, 40
+            0,
+            100,
+            45,
+            0.003,
+            UNIT,
+            [0, 0, -1] + [0] * 17,
+            29.5,
+            30,
+            15,
+            0.004,
+            UNIT,
+            [0, 1] + [0] * 18,
+            39.5,
+            40,
         )
     },
 }
@@ -60,7 +76,9 @@ def test_the_mask_lies_where_the_image_does_and_areas_are_true(tmp_path, place):
             image.rpcs,
             image.gcps[1],
         )
-        assert [(p.row, p.col, p.x, p.y) for p in mask.gcps[0]] == [(p.row, p.col, p.x, p.y) for p in image.gcps[0]]
+        assert [(p.row, p.col, p.x, p.y) for p in mask.gcps[0]] == [
+            (p.row, p.col, p.x, p.y) for p in image.gcps[0]
+        ]
         np.testing.assert_array_equal(mask.read(1), WATER)
     crs, (polygon,), _, (area,) = features(tmp_path / "out/water.gpkg")
     assert result.water_m2 == pytest.approx(geodesic_area(polygon, crs), rel=2e-4)
@@ -76,7 +94,9 @@ def test_a_world_file_is_carried_over_and_a_plain_picture_gets_no_area(tmp_path,
         assert mask.transform == Affine(2, 0, 100, 0, -2, 900)
     np.testing.assert_array_equal(Image.open(tmp_path / "out/plain_water.png"), WATER)
     assert (placed.water_m2, plain.water_m2, plain.water_pixels) == (None, None, WATER.sum())
-    assert not list((tmp_path / "out").glob("*.xml")) and not len(features(tmp_path / "out/water.gpkg")[1])
+    assert not list((tmp_path / "out").glob("*.xml")) and not len(
+        features(tmp_path / "out/water.gpkg")[1]
+    )
 
 
 def test_the_mask_is_a_tagged_cog_and_a_lake_across_tiles_is_one_polygon(tmp_path):
@@ -87,9 +107,16 @@ def test_the_mask_is_a_tagged_cog_and_a_lake_across_tiles_is_one_polygon(tmp_pat
     options = MapOptions(polygons=True, probability=True)
     (result,) = map_blue(write(tmp_path / "a.tif", values, nodata=0), tmp_path / "out", options)
     with rasterio.open(tmp_path / "out/a_water.tif") as mask:
-        assert mask.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and mask.overviews(1) and mask.nodata == 255
+        assert (
+            mask.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+            and mask.overviews(1)
+            and mask.nodata == 255
+        )
         assert mask.colormap(1)[1] == (30, 110, 220, 255)
-        assert mask.tags()["DASAM_STRETCH"] == "0,255 (8-bit)" and {"DASAM_MODEL", "DASAM_BANDS"} <= mask.tags().keys()
+        assert (
+            mask.tags()["DASAM_STRETCH"] == "0,255 (8-bit)"
+            and {"DASAM_MODEL", "DASAM_BANDS"} <= mask.tags().keys()
+        )
     probability = band(tmp_path / "out/a_probability.tif")
     assert np.isnan(probability[:100]).all() and np.array_equal(probability > 0.5, water)
     _, (lake,), _, _ = features(tmp_path / "out/water.gpkg")
@@ -104,11 +131,17 @@ def test_min_area_and_polygons_equal_scipys_labelling(tmp_path, seed):
     water = np.random.default_rng(seed).random((140, 90)) < 0.55
     labels = ndimage.label(water)[0]
     sizes = np.bincount(labels.ravel())
-    map_blue(write(tmp_path / "a.tif", picture(water)), tmp_path / "out", MapOptions(min_area=450, polygons=True))
+    map_blue(
+        write(tmp_path / "a.tif", picture(water)),
+        tmp_path / "out",
+        MapOptions(min_area=450, polygons=True),
+    )
     np.testing.assert_array_equal(band(tmp_path / "out/a_water.tif"), water & (sizes[labels] >= 5))
     _, polygons, _, areas = features(tmp_path / "out/water.gpkg")
     assert shapely.is_valid(polygons).all()
-    np.testing.assert_allclose(np.sort(areas), np.sort(sizes[1:][sizes[1:] >= 5]) * PIXEL_M2, rtol=1e-5)
+    np.testing.assert_allclose(
+        np.sort(areas), np.sort(sizes[1:][sizes[1:] >= 5]) * PIXEL_M2, rtol=1e-5
+    )
 
 
 def test_scenes_in_different_systems_share_one_geopackage(tmp_path):
@@ -117,12 +150,19 @@ def test_scenes_in_different_systems_share_one_geopackage(tmp_path):
     write(tmp_path / "in/dry.tif", picture(WATER & False))
     map_blue(tmp_path / "in", tmp_path / "out", MapOptions(polygons=True))
     crs, polygons, sources, areas = features(tmp_path / "out/water.gpkg")
-    assert crs == "EPSG:4326" and [source[-8:] for source in sources] == ["feet.tif", str(tmp_path / "in/utm.tif")[-8:]]
-    np.testing.assert_allclose(areas, [geodesic_area(polygon, crs) for polygon in polygons], rtol=1e-4)
+    assert crs == "EPSG:4326" and [source[-8:] for source in sources] == [
+        "feet.tif",
+        str(tmp_path / "in/utm.tif")[-8:],
+    ]
+    np.testing.assert_allclose(
+        areas, [geodesic_area(polygon, crs) for polygon in polygons], rtol=1e-4
+    )
 
 
 def test_the_threshold_moves_the_shore(tmp_path):
     values = np.full((3, 200, 200), 100, np.uint8)
     values[2] = np.arange(200)
     map_blue(write(tmp_path / "a.tif", values), tmp_path / "out", MapOptions(threshold=0.9))
-    np.testing.assert_array_equal(band(tmp_path / "out/a_water.tif")[0], np.arange(200) > 100.5 + 16 * np.log(9))
+    np.testing.assert_array_equal(
+        band(tmp_path / "out/a_water.tif")[0], np.arange(200) > 100.5 + 16 * np.log(9)
+    )

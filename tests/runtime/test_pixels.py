@@ -45,11 +45,17 @@ def test_wide_values_give_the_water_of_the_8_bit_picture(model, path, dtype, gai
 def test_scale_and_offset_are_applied(tmp_path, scale):
     values = coast().astype(np.uint16) * 10
     plain = write(tmp_path / "a.tif", values, edit={"scales": [scale] * 3})
-    shifted = write(tmp_path / "b.tif", values + 1000, edit={"scales": [scale] * 3, "offsets": [-1000 * scale] * 3})
+    shifted = write(
+        tmp_path / "b.tif",
+        values + 1000,
+        edit={"scales": [scale] * 3, "offsets": [-1000 * scale] * 3},
+    )
     np.testing.assert_array_equal(seen(plain)[0], seen(shifted)[0])
 
 
-@pytest.mark.parametrize(("edit", "options"), [({"scales": [1e-4] * 3}, None), ({}, ReadOptions(stretch=(0, 2550)))])
+@pytest.mark.parametrize(
+    ("edit", "options"), [({"scales": [1e-4] * 3}, None), ({}, ReadOptions(stretch=(0, 2550)))]
+)
 def test_a_tile_looks_as_it_does_in_its_scene(tmp_path, edit, options):
     values = coast().astype(np.uint16) * 10
     whole, part = (
@@ -61,18 +67,30 @@ def test_a_tile_looks_as_it_does_in_its_scene(tmp_path, edit, options):
 
 def test_the_stretch_does_not_depend_on_how_the_file_is_laid_out(tmp_path):
     values = np.tile(coast().astype(np.uint16) * 9, (1, 4, 1))
-    files = write(tmp_path / "strips.tif", values), write(tmp_path / "cog.tif", values, driver="COG", blocksize=128)
+    files = (
+        write(tmp_path / "strips.tif", values),
+        write(tmp_path / "cog.tif", values, driver="COG", blocksize=128),
+    )
     assert open_scene(files[0]).stretch == open_scene(files[1]).stretch
 
 
 def test_open_sea_stays_flat(model, path):
-    write(path, np.random.default_rng(0).normal([[[180]], [[330]], [[480]]], 8, (3, 200, 200)).astype(np.uint16))
+    write(
+        path,
+        np.random.default_rng(0)
+        .normal([[[180]], [[330]], [[480]]], 8, (3, 200, 200))
+        .astype(np.uint16),
+    )
     assert seen(path)[0].std(axis=(1, 2)).max() < 3
     assert np.mean(model.mask(open_scene(path)) == 1) > 0.99
 
 
 def test_dry_land_gets_no_black_and_cloud_does_not_crush_it(path):
-    land = np.random.default_rng(0).normal([[[900]], [[800]], [[500]]], 90, (3, 200, 200)).astype(np.uint16)
+    land = (
+        np.random.default_rng(0)
+        .normal([[[900]], [[800]], [[500]]], 90, (3, 200, 200))
+        .astype(np.uint16)
+    )
     assert np.percentile(seen(write(path, land))[0].max(axis=0), 0.1) > 60
     land[:, :80] = 9000
     assert np.median(seen(write(path, land))[0][:, 80:]) > 70
@@ -94,14 +112,21 @@ def test_dry_land_gets_no_black_and_cloud_does_not_crush_it(path):
 def test_bands_are_found_by_name(tmp_path, name, names, red):
     values = np.full((len(names), *RGB.shape[1:]), 7, np.uint16)
     values[red - 3 : red] = RGB[::-1]
-    np.testing.assert_array_equal(seen(write(tmp_path / f"{name}.tif", values, edit={"descriptions": names}))[0], RGB)
+    np.testing.assert_array_equal(
+        seen(write(tmp_path / f"{name}.tif", values, edit={"descriptions": names}))[0], RGB
+    )
 
 
 def test_bands_are_found_by_tag_or_given(path):
     np.testing.assert_array_equal(
-        seen(write(path, RGB[::-1], edit={"colorinterp": [Tag.blue, Tag.green, Tag.red]}, **PLAIN))[0], RGB
+        seen(write(path, RGB[::-1], edit={"colorinterp": [Tag.blue, Tag.green, Tag.red]}, **PLAIN))[
+            0
+        ],
+        RGB,
     )
-    np.testing.assert_array_equal(seen(write(path, RGB[::-1]), ReadOptions(bands=(3, 2, 1)))[0], RGB)
+    np.testing.assert_array_equal(
+        seen(write(path, RGB[::-1]), ReadOptions(bands=(3, 2, 1)))[0], RGB
+    )
 
 
 @pytest.mark.parametrize("profile", [{}, PLAIN], ids=["tagged-as-alpha", "untagged"])
@@ -117,7 +142,11 @@ def test_a_fourth_band_of_infrared_hides_nothing(path, profile):
     [
         (np.ones((4, 5, 5), np.uint16), {}, "4 uint16 bands.*--bands"),
         (np.ones((5, 5, 5), np.uint8), {}, "5 uint8 bands.*--bands"),
-        (np.ones((4, 5, 5), np.uint16), {"descriptions": ["B1", "B2", "B3", "B4"]}, "4 B4.*--bands"),
+        (
+            np.ones((4, 5, 5), np.uint16),
+            {"descriptions": ["B1", "B2", "B3", "B4"]},
+            "4 B4.*--bands",
+        ),
         (np.ones((1, 5, 5), np.float32), {}, "one band"),
         (np.ones((3, 5, 5), np.complex64), {}, "complex"),
     ],
@@ -136,7 +165,10 @@ def test_missing_data_is_not_observed(path, how):
     elif how == "alpha":
         write(path, np.concatenate([values, (~gap * np.uint8(255))[None]]))
     elif how in ("internal", "msk"):
-        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=how == "internal"), rasterio.open(write(path, values), "r+") as file:
+        with (
+            rasterio.Env(GDAL_TIFF_INTERNAL_MASK=how == "internal"),
+            rasterio.open(write(path, values), "r+") as file,
+        ):
             file.write_mask(~gap)
         assert Path(f"{path}.msk").exists() == (how == "msk")
     else:
@@ -154,7 +186,10 @@ def test_a_black_border_is_not_observed_but_a_black_lake_is(tmp_path, kind):
     values = picture(np.zeros((side, side), bool)) * inside
     values[:, side // 2 - 9 : side // 2 + 9, side // 2 - 9 : side // 2 + 9] = 0
     if kind == "jpeg":
-        assert np.mean(seen(write_picture(tmp_path / "a.jpg", values, quality=90))[1] != inside) < 0.012
+        assert (
+            np.mean(seen(write_picture(tmp_path / "a.jpg", values, quality=90))[1] != inside)
+            < 0.012
+        )
     else:
         values = values * np.uint16(20) if kind == "uint16" else values
         np.testing.assert_array_equal(seen(write(tmp_path / "a.tif", values))[1], inside)
@@ -168,7 +203,11 @@ def test_a_lake_clipped_to_black_in_a_corner_is_no_border(path):
 
 
 def test_a_drone_mosaic_is_seen_at_a_known_scale_and_written_on_its_own_grid(path):
-    write(path, picture(water := pond(1500, 2003)), UTM | {"transform": Affine(0.03, 0, 500_000, 0, -0.03, 5_000_000)})
+    write(
+        path,
+        picture(water := pond(1500, 2003)),
+        UTM | {"transform": Affine(0.03, 0, 500_000, 0, -0.03, 5_000_000)},
+    )
     backend = BlueIsWater()
     assert iou(Segmenter(backend=backend).mask(open_scene(path)), water) > 0.98
     assert open_scene(path).shrink == 10 and backend.tiles == 1
@@ -182,6 +221,8 @@ def test_the_model_takes_any_size(model, shape):
 @pytest.mark.parametrize("side", [(600_000, 10), (300_000, 300_000)])
 def test_an_absurd_size_is_refused_with_the_limit(tmp_path, side):
     bands = "".join(f'<VRTRasterBand dataType="Byte" band="{n}"/>' for n in (1, 2, 3))
-    (tmp_path / "a.vrt").write_text(f'<VRTDataset rasterXSize="{side[0]}" rasterYSize="{side[1]}">{bands}</VRTDataset>')
+    (tmp_path / "a.vrt").write_text(
+        f'<VRTDataset rasterXSize="{side[0]}" rasterYSize="{side[1]}">{bands}</VRTDataset>'
+    )
     with pytest.raises(DasamError, match="limit is 500,000"):
         open_scene(tmp_path / "a.vrt")

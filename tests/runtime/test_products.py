@@ -27,13 +27,20 @@ def sentinel2(folder, level="2A", offset=1000):
     for name, plane in values.items():
         plane = plane.astype(np.uint16) * 10 + offset
         write(
-            granule / "IMG_DATA" / (f"R10m/{stem}_{name}_10m.jp2" if level == "2A" else f"{stem}_{name}.jp2"),
+            granule
+            / "IMG_DATA"
+            / (f"R10m/{stem}_{name}_10m.jp2" if level == "2A" else f"{stem}_{name}.jp2"),
             plane,
             **LOSSLESS,
         )
         write(granule / f"QI_DATA/MSK_DETFOO_{name}.jp2", RGB[0], **LOSSLESS)
         if level == "2A":
-            write(granule / f"IMG_DATA/R20m/{stem}_{name}_20m.jp2", plane[::2, ::2], coarse, **LOSSLESS)
+            write(
+                granule / f"IMG_DATA/R20m/{stem}_{name}_20m.jp2",
+                plane[::2, ::2],
+                coarse,
+                **LOSSLESS,
+            )
     if level == "2A":
         scl = np.select([CLOUD, SHADOW, pond()], [9, 3, 6], 4).astype(np.uint8)[::2, ::2]
         write(granule / f"IMG_DATA/R20m/{stem}_SCL_20m.jp2", scl, coarse, **LOSSLESS)
@@ -44,7 +51,9 @@ def sentinel2(folder, level="2A", offset=1000):
         if level == "2A"
         else ("QUANTIFICATION_VALUE", "RADIO_ADD_OFFSET")
     )
-    offsets = "".join(f'<{shift} band_id="{i}">{-offset}</{shift}>' for i in range(13)) if offset else ""
+    offsets = (
+        "".join(f'<{shift} band_id="{i}">{-offset}</{shift}>' for i in range(13)) if offset else ""
+    )
     others = '<AOT_QUANTIFICATION_VALUE unit="none">1000.0</AOT_QUANTIFICATION_VALUE>'
     (safe / f"MTD_MSIL{level}.xml").write_text(
         f'<n1:Product xmlns:n1="urn:s2">{others}<{unit}>10000</{unit}>{offsets}</n1:Product>'
@@ -58,7 +67,11 @@ def landsat(folder, satellite="LC08", level=2):
     numbers = (REFLECTANCE + 0.2) / 2.75e-5 if level == 2 else (REFLECTANCE * 0.5 + 0.1) / 2e-5
     for n in range(1, 6):
         plane = numbers[red - n] if 0 <= red - n < 3 else numbers[0] * 2
-        write(folder / name / f"{name}_{'SR_' * (level == 2)}B{n}.TIF", plane.round().astype(np.uint16), nodata=0)
+        write(
+            folder / name / f"{name}_{'SR_' * (level == 2)}B{n}.TIF",
+            plane.round().astype(np.uint16),
+            nodata=0,
+        )
     write(
         folder / name / f"{name}_QA_PIXEL.TIF",
         np.select([CLOUD, SHADOW, pond()], [22280, 23888, 21952], 21824).astype(np.uint16),
@@ -66,9 +79,13 @@ def landsat(folder, satellite="LC08", level=2):
     write_picture(folder / name / f"{name}_thumb_large.jpeg", RGB)
     groups = [("LEVEL2_SURFACE_REFLECTANCE_PARAMETERS", "2.75e-05", "-0.2")] * (level == 2)
     text = "GROUP = LANDSAT_METADATA_FILE\n  SUN_ELEVATION = 30.00000000\n"
-    for group, gain, shift in [*groups, ("LEVEL1_RADIOMETRIC_RESCALING", "2.0000E-05", "-0.100000")]:
+    for group, gain, shift in [
+        *groups,
+        ("LEVEL1_RADIOMETRIC_RESCALING", "2.0000E-05", "-0.100000"),
+    ]:
         lines = "".join(
-            f"  REFLECTANCE_MULT_BAND_{n} = {gain}\n  REFLECTANCE_ADD_BAND_{n} = {shift}\n" for n in range(1, 6)
+            f"  REFLECTANCE_MULT_BAND_{n} = {gain}\n  REFLECTANCE_ADD_BAND_{n} = {shift}\n"
+            for n in range(1, 6)
         )
         text += f"GROUP = {group}\n{lines}END_GROUP = {group}\n"
     (folder / name / f"{name}_MTL.txt").write_text(text)
@@ -81,7 +98,11 @@ def planet(folder, count):
     udm = np.zeros((8, *CLOUD.shape), np.uint8)
     udm[0], udm[2], udm[5], udm[6] = ~(CLOUD | SHADOW), SHADOW, CLOUD, 90
     write(folder / "20230601_093012_44_2479_3B_udm2_clip.tif", udm)
-    return write(folder / f"20230601_093012_44_2479_3B_AnalyticMS_SR{'_8b' * (count == 8)}_clip.tif", values, nodata=0)
+    return write(
+        folder / f"20230601_093012_44_2479_3B_AnalyticMS_SR{'_8b' * (count == 8)}_clip.tif",
+        values,
+        nodata=0,
+    )
 
 
 def packed(folder, kind, inside):
@@ -114,7 +135,9 @@ def test_a_product_is_one_input_in_true_colour_with_its_clouds_masked(tmp_path, 
     np.testing.assert_allclose(rgb, SHOWN, atol=0.6)
     np.testing.assert_array_equal(valid, ~hidden)
     (result,) = map_blue(tmp_path / "in", tmp_path / "out")
-    np.testing.assert_array_equal(band(tmp_path / "out" / result.mask), np.where(hidden, 255, pond()))
+    np.testing.assert_array_equal(
+        band(tmp_path / "out" / result.mask), np.where(hidden, 255, pond())
+    )
     assert result.clouds == ("masked" if hidden.any() else "not masked") and "/" not in result.mask
 
 

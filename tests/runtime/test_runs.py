@@ -19,7 +19,11 @@ RGB = picture(pond())
 
 
 def files(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*") if ".dasam" not in path.parts)
+    return sorted(
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*.*")
+        if ".dasam" not in path.parts
+    )
 
 
 def statuses(*arguments, **keywords):
@@ -41,7 +45,15 @@ def test_every_image_is_taken_and_the_rest_passed_over(tmp_path):
     rasterio.shutil.copy(folder / "A.TIF", folder / "v.vrt", driver="VRT")
     for name in ("p.JPG", "p.png"):
         write_picture(folder / name, RGB)
-    for name in ("._A.TIF", ".DS_Store", "notes.txt", "gone.tif.ovr", "gone.tfw", "gone.tif.aux.xml", "__MACOSX/x.tif"):
+    for name in (
+        "._A.TIF",
+        ".DS_Store",
+        "notes.txt",
+        "gone.tif.ovr",
+        "gone.tfw",
+        "gone.tif.aux.xml",
+        "__MACOSX/x.tif",
+    ):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("x")
     assert statuses(folder, folder / "water", MapOptions(probability=True)) == ["done"] * 7
@@ -60,7 +72,10 @@ def test_every_image_is_taken_and_the_rest_passed_over(tmp_path):
 
 def test_one_name_in_two_folders_gives_two_results(tmp_path):
     inputs = [write(tmp_path / year / "a.tif", RGB) for year in ("2020", "2021")]
-    assert [result.mask for result in map_blue(inputs, tmp_path / "out")] == ["2020/a_water.tif", "2021/a_water.tif"]
+    assert [result.mask for result in map_blue(inputs, tmp_path / "out")] == [
+        "2020/a_water.tif",
+        "2021/a_water.tif",
+    ]
 
 
 @pytest.mark.parametrize("ending", ["tif", "png", "jpg"])
@@ -70,8 +85,19 @@ def test_a_damaged_file_does_not_stop_the_others(command, tiles, tmp_path, endin
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     status, out, err = command("dasam-rt", "infer", "tiles")
     assert status == 1 and "3 of 4 inputs (1 failed)" in out and f"b2.{ending} is damaged" in err
-    assert [row["status"] for row in table("water/summary.csv")] == ["done", "done", "failed", "done"]
-    assert files(tmp_path / "water") == ["a_water.tif", "b_water.tif", "c_water.tif", "report.html", "summary.csv"]
+    assert [row["status"] for row in table("water/summary.csv")] == [
+        "done",
+        "done",
+        "failed",
+        "done",
+    ]
+    assert files(tmp_path / "water") == [
+        "a_water.tif",
+        "b_water.tif",
+        "c_water.tif",
+        "report.html",
+        "summary.csv",
+    ]
 
 
 def test_damage_in_the_middle_of_a_scene_leaves_nothing_of_it(tiles, tmp_path):
@@ -116,7 +142,9 @@ def test_ctrl_c_keeps_what_was_finished(tiles, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Run(tiles, tmp_path / "out").execute(Local(Segmenter(backend=BlueIsWater())), progress=interrupt)
+        Run(tiles, tmp_path / "out").execute(
+            Local(Segmenter(backend=BlueIsWater())), progress=interrupt
+        )
     assert files(tmp_path / "out") == ["a_water.tif", "report.html", "summary.csv"]
     assert statuses(tiles, tmp_path / "out") == ["skipped", "done", "done"]
 
@@ -137,35 +165,57 @@ def test_a_killed_run_carries_on(command, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="no limit on the size of files")
 def test_a_full_disk_leaves_no_half_written_result(tmp_path):
     write(tmp_path / "a.tif", coast())
-    limited = (
-        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); import dasam_rt.cli as c; c.main()"
-    )
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); import dasam_rt.cli as c; c.main()"
     run = subprocess.run(
-        [sys.executable, "-c", limited, "infer", "a.tif", "--probability"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-c", limited, "infer", "a.tif", "--probability"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
-    assert run.returncode == 1 and "Is the disk full?" in run.stderr and "Traceback" not in run.stderr
+    assert (
+        run.returncode == 1 and "Is the disk full?" in run.stderr and "Traceback" not in run.stderr
+    )
     assert files(tmp_path / "water") == ["report.html", "summary.csv"]
 
 
 def test_two_runs_into_one_folder_keep_each_others_results(tiles, tmp_path):
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda path: map_blue(path, tmp_path / "out", MapOptions(polygons=True)), tiles.iterdir()))
-    assert sorted(row["status"] for row in table(tmp_path / "out/summary.csv")) == ["done", "earlier", "earlier"]
+        list(
+            pool.map(
+                lambda path: map_blue(path, tmp_path / "out", MapOptions(polygons=True)),
+                tiles.iterdir(),
+            )
+        )
+    assert sorted(row["status"] for row in table(tmp_path / "out/summary.csv")) == [
+        "done",
+        "earlier",
+        "earlier",
+    ]
 
 
-def test_a_dry_run_lists_the_plan_and_neither_loads_the_model_nor_writes(command, tiles, tmp_path, monkeypatch):
+def test_a_dry_run_lists_the_plan_and_neither_loads_the_model_nor_writes(
+    command, tiles, tmp_path, monkeypatch
+):
     monkeypatch.setattr(Segmenter, "__init__", None)
     write(tiles / "grey.tif", RGB[0])
     write(tiles / "wide.tif", picture(pond(600, 1200)))
-    status, out, _ = command("dasam-rt", "infer", "tiles", "--dry-run", "--bands", "3,2,1", "--stretch", "0,200")
+    status, out, _ = command(
+        "dasam-rt", "infer", "tiles", "--dry-run", "--bands", "3,2,1", "--stretch", "0,200"
+    )
     assert status == 1 and "grey.tif has one band" in out and not (tmp_path / "water").exists()
-    assert "wide_water.tif: bands 3,2,1 (given); stretch 0,200 (given); clouds not masked; tiles 6" in out
+    assert (
+        "wide_water.tif: bands 3,2,1 (given); stretch 0,200 (given); clouds not masked; tiles 6"
+        in out
+    )
 
 
 def test_names_stay_text_in_the_summary(command):
     write("=1+1.tif", RGB)
     command("dasam-rt", "infer", "=1+1.tif")
-    assert [table("water/summary.csv")[0][column] for column in ("input", "mask")] == ["'=1+1.tif", "'=1+1_water.tif"]
+    assert [table("water/summary.csv")[0][column] for column in ("input", "mask")] == [
+        "'=1+1.tif",
+        "'=1+1_water.tif",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -176,13 +226,20 @@ def test_names_stay_text_in_the_summary(command):
 def test_wrong_usage_gets_one_line_and_status_2(command, tiles, tmp_path, words):
     (tmp_path / "empty").mkdir()
     status, _, err = command("dasam-rt", "infer", *words.split())
-    assert status == 2 and err.startswith("Error: ") and err.count("\n") == 1 and not (tmp_path / "water").exists()
+    assert (
+        status == 2
+        and err.startswith("Error: ")
+        and err.count("\n") == 1
+        and not (tmp_path / "water").exists()
+    )
 
 
 def test_masks_do_not_depend_on_threads_layout_or_company(tmp_path, monkeypatch):
     values = np.tile(coast(), (1, 2, 2))
     write(tmp_path / "in/a.tif", values)
-    shutil.copy(write(tmp_path / "in/b.tif", values, tiled=True, interleave="band"), tmp_path / "b.tif")
+    shutil.copy(
+        write(tmp_path / "in/b.tif", values, tiled=True, interleave="band"), tmp_path / "b.tif"
+    )
     for threads, source in (("2", "in"), ("1", "b.tif")):
         monkeypatch.setenv("DASAM_THREADS", threads)
         Run(tmp_path / source, tmp_path / threads).execute("openvino")

@@ -31,7 +31,9 @@ def test_tiles_cover_every_pixel_with_weights_that_sum_to_one(length, tile, shar
 
 
 @given(st.integers(17, 150), sides, st.integers(0, 20), st.integers(1, 5))
-def test_every_pixel_gets_its_own_answer_at_any_size_overlap_and_batch(height, width, overlap, batch):
+def test_every_pixel_gets_its_own_answer_at_any_size_overlap_and_batch(
+    height, width, overlap, batch
+):
     rgb, valid = noise(height, width).pixels
     mask = Segmenter(backend=BlueIsWater(Tiling((32,), overlap), batch)).segment(rgb, valid)
     np.testing.assert_array_equal(mask, np.where(valid, rgb[..., 2] > rgb[..., 0], 255))
@@ -39,7 +41,10 @@ def test_every_pixel_gets_its_own_answer_at_any_size_overlap_and_batch(height, w
 
 @given(sides, sides, st.integers(0, 20), st.integers(1, 4), st.sets(st.integers(1, 12)))
 def test_blocks_give_exactly_the_whole_scenes_rows(height, width, overlap, shrink, cuts):
-    segmenter, source = Segmenter(backend=BlueIsWater(Tiling((24,), overlap), edge=5)), noise(height, width, shrink)
+    segmenter, source = (
+        Segmenter(backend=BlueIsWater(Tiling((24,), overlap), edge=5)),
+        noise(height, width, shrink),
+    )
     whole = np.concatenate([strip.probability() for strip in segmenter.strips(source)])
     grid = segmenter.grid(source)
     edges = [0, *sorted(cut for cut in cuts if cut < len(grid.rows.starts)), len(grid.rows.starts)]
@@ -59,7 +64,9 @@ def test_tiles_that_disagree_leave_no_seam():
 
 def test_a_shrunk_scene_keeps_its_shore_in_place():
     water = pond(400, 500)
-    mask = Segmenter(backend=BlueIsWater(Tiling((64,), 8)), fast=True).segment(np.moveaxis(picture(water), 0, -1))
+    mask = Segmenter(backend=BlueIsWater(Tiling((64,), 8)), fast=True).segment(
+        np.moveaxis(picture(water), 0, -1)
+    )
     assert np.mean(mask != water) < 0.002
 
 
@@ -68,14 +75,18 @@ def test_empty_tiles_are_not_computed_and_hidden_values_do_not_leak():
     valid[:10] = True
     backend = BlueIsWater(Tiling((32,), 4))
     tiles = []
-    backend.run = lambda stream: (tiles.append(tile) or np.zeros((32, 32), np.float32) for tile in stream)
+    backend.run = lambda stream: (
+        tiles.append(tile) or np.zeros((32, 32), np.float32) for tile in stream
+    )
     for hidden in (0, 255):
         Segmenter(backend=backend).segment(np.where(valid[..., None], rgb, np.uint8(hidden)), valid)
     assert len(tiles) == 2
     np.testing.assert_array_equal(*tiles)
 
 
-@pytest.mark.parametrize("array", [np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9, 3)), np.zeros((0, 9, 3), np.uint8)])
+@pytest.mark.parametrize(
+    "array", [np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9, 3)), np.zeros((0, 9, 3), np.uint8)]
+)
 def test_a_wrong_array_is_refused(array):
     with pytest.raises(DasamError, match="Expected uint8"):
         Segmenter(backend=BlueIsWater()).segment(array)
@@ -94,14 +105,18 @@ def coarse(water):
 def test_prompts_lie_on_their_own_class_inside_the_box(seed):
     water = np.zeros((40, 50), bool)
     water[10:30, 5:25] = True
-    (points,), (labels,) = sample_prompts(coarse(water), [] if seed is None else [np.random.default_rng(seed)])
+    (points,), (labels,) = sample_prompts(
+        coarse(water), [] if seed is None else [np.random.default_rng(seed)]
+    )
     assert labels.tolist() == [1, 1, 1, 0, 2, 3]
     assert [water[int(y * 40), int(x * 50)] for x, y in points[:4]] == [True, True, True, False]
     np.testing.assert_allclose(points[4:], [[0.1, 0.25], [0.5, 0.75]], atol=0.006)
 
 
 def test_missing_prompts_become_not_a_point():
-    assert sample_prompts(coarse(np.zeros((8, 8), bool)))[1].tolist() == [[ABSENT] * 3 + [0] + [ABSENT] * 2]
+    assert sample_prompts(coarse(np.zeros((8, 8), bool)))[1].tolist() == [
+        [ABSENT] * 3 + [0] + [ABSENT] * 2
+    ]
     assert sample_prompts(coarse(np.ones((8, 8), bool)))[1].tolist() == [[1, 1, 1, ABSENT, 2, 3]]
 
 
@@ -109,7 +124,8 @@ def test_a_few_flipped_cells_do_not_move_the_prompts():
     water, rng = pond(72, 72), np.random.default_rng(0)
     before = sample_prompts(coarse(water))[0]
     moves = [
-        np.abs(sample_prompts(coarse(water ^ (rng.random(water.shape) < 0.001)))[0] - before).max() for _ in range(50)
+        np.abs(sample_prompts(coarse(water ^ (rng.random(water.shape) < 0.001)))[0] - before).max()
+        for _ in range(50)
     ]
     assert np.percentile(moves, 90) < 0.02
 
@@ -122,9 +138,16 @@ def test_metrics_equal_a_hand_count():
 
 @pytest.mark.parametrize(
     ("shape", "tile", "tiles", "zoom"),
-    [((20, 64), 256, 1, 4), ((500, 512), 512, 1, 1), ((600, 600), 576, 4, 1), ((9000, 9000), 576, 289, 1)],
+    [
+        ((20, 64), 256, 1, 4),
+        ((500, 512), 512, 1, 1),
+        ((600, 600), 576, 4, 1),
+        ((9000, 9000), 576, 289, 1),
+    ],
 )
-def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_largest(shape, tile, tiles, zoom):
+def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_largest(
+    shape, tile, tiles, zoom
+):
     grid = Tiling((256, 384, 512, 576), 48).grid(shape)
     assert (grid.tile, len(grid), grid.zoom) == (tile, tiles, zoom)
 

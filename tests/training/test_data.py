@@ -45,11 +45,21 @@ def folder(tmp_path):
         ("x_mask.png", lambda path: write_picture(path, WATER * 255), (), WATER),
         ("x.png", lambda path: write_picture(path, HOLED), (), HOLED),
         ("x.png", lambda path: write_picture(path, WATER > 0), (), WATER),
-        ("x.jpg", lambda path: write_picture(path, np.stack([WATER * 255] * 3), quality=70), (), WATER),
+        (
+            "x.jpg",
+            lambda path: write_picture(path, np.stack([WATER * 255] * 3), quality=70),
+            (),
+            WATER,
+        ),
         ("x.png", lambda path: palette(path, [0, 0, 0, 128, 0, 0]), (), WATER),
         ("x.png", lambda path: palette(path, [255, 255, 255, 0, 0, 0]), (), 1 - WATER),
         ("x_label.tif", lambda path: write(path, WATER, nodata=0), (), WATER),
-        ("x.tif", lambda path: write(path, np.where(HOLED == 255, -9.0, WATER), nodata=-9), (), HOLED),
+        (
+            "x.tif",
+            lambda path: write(path, np.where(HOLED == 255, -9.0, WATER), nodata=-9),
+            (),
+            HOLED,
+        ),
         ("x.tif", lambda path: write(path, WATER * 3 + 2), ("5", "7"), WATER),
         ("x.png", lambda path: write_picture(path, BLUE), ("0,0,255",), WATER),
         ("x.png", lambda path: palette(path, [0, 255, 0, 0, 0, 255]), ("#0000ff",), WATER),
@@ -88,8 +98,12 @@ def test_the_split_is_by_image_and_seeded_and_a_test_folder_is_never_trained_on(
     write_labelled(tmp_path / "test", 10)
 
     def held(seed):
-        (dataset,) = load_datasets(DataSettings((str(tmp_path / "test"),), val_share=0.3, split_seed=seed))
-        assert len(dataset.val) == 3 and len({e.scene.path for e in dataset.train + dataset.val}) == 10
+        (dataset,) = load_datasets(
+            DataSettings((str(tmp_path / "test"),), val_share=0.3, split_seed=seed)
+        )
+        assert (
+            len(dataset.val) == 3 and len({e.scene.path for e in dataset.train + dataset.val}) == 10
+        )
         return [example.scene.path for example in dataset.val]
 
     assert held(0) == held(0) != held(1)
@@ -103,7 +117,10 @@ def test_crops_keep_their_labels_aligned_and_memory_bounded(tmp_path, monkeypatc
         write(tmp_path / f"images/{name}.tif", picture(water))
         write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
     monkeypatch.setattr(sampling, "CACHE_BYTES", 1)
-    source, rng = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe()), np.random.default_rng(0)
+    source, rng = (
+        crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe()),
+        np.random.default_rng(0),
+    )
     for scale, cut in product((0.4, 1, 1.3, 4), (source.scene_crop, source.rotated_crop)):
         rgb, labels = cut(0, 128, rng, scale, windows.on_a_shore)
         assert labels.shape == (128, 128) and np.mean((rgb[..., 2] > rgb[..., 0]) != labels) < 0.01
@@ -158,7 +175,9 @@ def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
     offshore = 0
     for seed in range(15):
         rng = np.random.default_rng(seed)
-        image, labels = waters.flooded(checks, np.zeros((size, size), np.uint8), shape(rng, size), rng)
+        image, labels = waters.flooded(
+            checks, np.zeros((size, size), np.uint8), shape(rng, size), rng
+        )
         contrast = np.abs(np.diff(image[..., 0], axis=0, append=0))
         assert image.dtype == np.float32 and labels.dtype == np.uint8
         wet, dry = (ndimage.binary_erosion(labels == label, iterations=4) for label in (1, 0))
@@ -167,7 +186,9 @@ def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
     assert offshore > 1000 or size == 16
 
 
-@pytest.mark.parametrize(("forked", "room", "held"), [(True, 1 << 30, 3), (False, 1 << 30, 0), (True, 1000, 0)])
+@pytest.mark.parametrize(
+    ("forked", "room", "held"), [(True, 1 << 30, 3), (False, 1 << 30, 0), (True, 1000, 0)]
+)
 def test_loading_processes_share_the_data_or_the_room(labelled, monkeypatch, forked, room, held):
     monkeypatch.setattr(sampling, "CACHE_BYTES", room)
     source = crops.Crops(load_datasets(DataSettings((str(labelled),))), (), Recipe())

@@ -15,7 +15,12 @@ LABELS = torch.tensor([[[1, 1], [0, 255]]])
 FOCAL = -(0.2**2 * log(0.8) + 0.6**2 * log(0.4) + 0.1**2 * log(0.9)) / 3
 DICE = 1 - (2 * 1.2 + 1) / (1.3 + 2 + 1)
 PROJECTED = torch.tensor([[[1, 0], [0, 1]], [[1, 0], [0.6, 0.8]]])  # cosines: [[1, 0.6], [0, 0.8]]
-NCE = sum(log(1 + exp((other - own) / 0.1)) for own, other in ((1, 0.6), (0.8, 0), (1, 0), (0.8, 0.6))) / 4
+NCE = (
+    sum(
+        log(1 + exp((other - own) / 0.1)) for own, other in ((1, 0.6), (0.8, 0), (1, 0), (0.8, 0.6))
+    )
+    / 4
+)
 
 
 def test_each_loss_equals_a_hand_calculation():
@@ -39,11 +44,17 @@ def test_hue_turns_as_in_hsv():
 def test_the_synthetic_view_has_the_papers_brightness_range_and_noise():
     torch.manual_seed(0)
     views = restyle(torch.full((300, 16, 16, 3), 128, dtype=torch.uint8)) / 128
-    assert [views.mean((1, 2, 3)).min(), views.mean((1, 2, 3)).max()] == pytest.approx([0.6, 1.4], abs=0.03)
+    assert [views.mean((1, 2, 3)).min(), views.mean((1, 2, 3)).max()] == pytest.approx(
+        [0.6, 1.4], abs=0.03
+    )
     assert views.std((1, 2, 3)).mean() == pytest.approx(0.05 * 255 / 128, rel=0.03)
 
 
 def test_the_papers_schedule():
     steps = schedule(resolve(model={"preset": "paper"}), 1024)
-    assert [steps[n].rate for n in (2499, 4999, 16_300, -1)] == pytest.approx([0.5, 1, 0.5, 0], abs=1e-6)
-    assert {(step.batch, step.crop, step.contrastive, step.coarse_only) for step in steps} == {(16, 1024, True, False)}
+    assert [steps[n].rate for n in (2499, 4999, 16_300, -1)] == pytest.approx(
+        [0.5, 1, 0.5, 0], abs=1e-6
+    )
+    assert {(step.batch, step.crop, step.contrastive, step.coarse_only) for step in steps} == {
+        (16, 1024, True, False)
+    }

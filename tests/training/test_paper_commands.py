@@ -9,12 +9,19 @@ from PIL import Image
 
 from rasters import ROOT, picture, pond
 
-COMMANDS = re.findall(r"own data\n.*?```\n(.*?)```", (ROOT / "docs/paper.md").read_text("utf-8"), re.DOTALL)[0]
+COMMANDS = re.findall(
+    r"own data\n.*?```\n(.*?)```", (ROOT / "docs/paper.md").read_text("utf-8"), re.DOTALL
+)[0]
 
 
 def write_stand_ins():
     """Two GID scenes with five wet tiles of six, and a remainder; ten GLH-water scenes of four tiles."""
-    for folder in ("GID/image_NirRGB", "GID/label_5classes", "GLH-water/img/train", "GLH-water/label/train"):
+    for folder in (
+        "GID/image_NirRGB",
+        "GID/label_5classes",
+        "GLH-water/img/train",
+        "GLH-water/label/train",
+    ):
         Path(folder).mkdir(parents=True)
     water = np.pad(np.tile(pond(128, 128), (2, 3)), ((0, 30), (0, 20)), constant_values=True)
     water[:128, :128] = False
@@ -27,8 +34,12 @@ def write_stand_ins():
         colours = np.where(water[..., None], (0, 0, 255), ground).astype(np.uint8)
         Image.fromarray(colours).save(f"GID/label_5classes/{name}_label.tif")
     for number in range(10):
-        Image.fromarray(np.moveaxis(picture(water[:260, :260]), 0, -1)).save(f"GLH-water/img/train/{number}.jpg")
-        Image.fromarray(water[:260, :260].astype(np.uint8) * 255).save(f"GLH-water/label/train/{number}.png")
+        Image.fromarray(np.moveaxis(picture(water[:260, :260]), 0, -1)).save(
+            f"GLH-water/img/train/{number}.jpg"
+        )
+        Image.fromarray(water[:260, :260].astype(np.uint8) * 255).save(
+            f"GLH-water/label/train/{number}.png"
+        )
 
 
 def test_the_documented_commands_run_on_stand_ins(command, tiny_sam, monkeypatch):
@@ -38,13 +49,22 @@ def test_the_documented_commands_run_on_stand_ins(command, tiny_sam, monkeypatch
         monkeypatch.setattr(sys, "argv", [script, *words, "--size", "128"])
         runpy.run_path(str(ROOT / script), run_name="__main__")
     counts = [
-        len(list(Path(split, "images").rglob("*.png"))) for split in ("gid/train", "gid/val", "gid/test", "glh/test")
+        len(list(Path(split, "images").rglob("*.png")))
+        for split in ("gid/train", "gid/val", "gid/test", "glh/test")
     ]
     assert counts == [6, 2, 2, 4] and not Path("glh/train").exists()
     for mask in Path("gid").rglob("masks/*.png"):
-        labels, rgb = (np.asarray(Image.open(mask.parents[1] / part / mask.name)) for part in ("masks", "images"))
+        labels, rgb = (
+            np.asarray(Image.open(mask.parents[1] / part / mask.name))
+            for part in ("masks", "images")
+        )
         np.testing.assert_array_equal(labels, pond(128, 128))
         assert (rgb[labels == 1] == (20, 45, 90)).all()
-    assert command(*train, "--sam", tiny_sam, "--segformer", "scratch", "--steps", 2, "--batch", 2).status == 0
+    assert (
+        command(
+            *train, "--sam", tiny_sam, "--segformer", "scratch", "--steps", 2, "--batch", 2
+        ).status
+        == 0
+    )
     status, out, _ = command(*evaluate)
     assert status == 0 and "gid: 2 images" in out and "glh: 4 images" in out

@@ -12,15 +12,28 @@ from dasam.training import loop
 from dasam.training.settings import resolve
 from rasters import table
 
-QUICK = {"steps": 4, "batch": 2, "crop": 64, "wide_crop": 128, "validations": 1, "contrastive_every": 1}
+QUICK = {
+    "steps": 4,
+    "batch": 2,
+    "crop": 64,
+    "wide_crop": 128,
+    "validations": 1,
+    "contrastive_every": 1,
+}
 
 
 @pytest.fixture
 def trainer(tiny_sam, labelled, tmp_path):
     def make(preset="paper", out="run", model=None, **recipe):
-        sam = {"sam": str(tiny_sam), "segformer": "scratch"} if preset == "paper" else {"hiera_blocks": 5}
+        sam = (
+            {"sam": str(tiny_sam), "segformer": "scratch"}
+            if preset == "paper"
+            else {"hiera_blocks": 5}
+        )
         settings = resolve(
-            model={"preset": preset} | sam | (model or {}), train=QUICK | recipe, data={"folders": [str(labelled)]}
+            model={"preset": preset} | sam | (model or {}),
+            train=QUICK | recipe,
+            data={"folders": [str(labelled)]},
         )
         return loop.Trainer(settings, tmp_path / out)
 
@@ -42,7 +55,9 @@ def test_frozen_weights_stay_and_all_others_get_a_gradient(trainer, preset):
             assert torch.equal(value, before[name]), name
         elif "k_proj.bias" not in name:  # softmax ignores what is added to every key
             # At this size SegFormer has one key in each stage, so its queries and keys decide nothing.
-            assert value.grad is not None and (value.grad.any() or (preset == "compact" and "attention" in name)), name
+            assert value.grad is not None and (
+                value.grad.any() or (preset == "compact" and "attention" in name)
+            ), name
 
 
 @pytest.mark.parametrize("part", ["points", "box", "mask", "fusion", "adapters", "contrastive"])
@@ -51,19 +66,30 @@ def test_each_part_of_table_5_can_be_left_out(trainer, part):
     assert ("contrastive" in next(run.train())["loss"]) == (part != "contrastive")
     model, names = run.model.eval(), " ".join(run.model.state_dict())
     assert ("fusion" in names, ".before." in names) == (part != "fusion", part != "adapters")
-    coarse, points, embedding = torch.randn(1, 1, 32, 32), torch.rand(1, 6, 2), torch.randn(1, 256, 8, 8)
+    coarse, points, embedding = (
+        torch.randn(1, 1, 32, 32),
+        torch.rand(1, 6, 2),
+        torch.randn(1, 256, 8, 8),
+    )
     labels, moved = torch.tensor([[1, 1, 1, 0, 2, 3]]), (torch.arange(6) < 4)[:, None] * 0.1
-    others = {"points": (coarse, points + moved), "box": (coarse, points + (0.1 - moved)), "mask": (-coarse, points)}
+    others = {
+        "points": (coarse, points + moved),
+        "box": (coarse, points + (0.1 - moved)),
+        "mask": (-coarse, points),
+    }
     for name, prompts in others.items():
         assert torch.equal(
-            model.decoder(*prompts, labels, embedding), model.decoder(coarse, points, labels, embedding)
+            model.decoder(*prompts, labels, embedding),
+            model.decoder(coarse, points, labels, embedding),
         ) == (name == part)
 
 
 def test_fusion_starts_near_sams_own_embedding(trainer):
     model, pixels = trainer().model.eval(), torch.randint(0, 256, (1, 128, 128, 3))
     plain = model.encoder.backbone(model.encoder.normalise(pixels))[0]
-    assert (model.encoder(pixels, *model.segformer(pixels)[1:])[0] - plain).std() < 0.1 * plain.std()
+    assert (
+        model.encoder(pixels, *model.segformer(pixels)[1:])[0] - plain
+    ).std() < 0.1 * plain.std()
 
 
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(trainer, monkeypatch):
@@ -84,7 +110,18 @@ def test_training_learns_the_ponds(trainer):
 
 def test_the_command_fine_tunes_the_default_and_evaluate_agrees(command, labelled):
     Path("small.toml").write_text("[train]\ncrop = 64\nvalidations = 1\nsteps = 99\n")
-    words = "dasam", "train", "--init", "default", "--data", labelled, "--config", "small.toml", "--steps", 2
+    words = (
+        "dasam",
+        "train",
+        "--init",
+        "default",
+        "--data",
+        labelled,
+        "--config",
+        "small.toml",
+        "--steps",
+        2,
+    )
     status, out, _ = command(*words)
     (run,) = Path("runs").iterdir()
     assert (
@@ -108,8 +145,13 @@ def test_the_command_fine_tunes_the_default_and_evaluate_agrees(command, labelle
     assert "other settings" in command(*words, "--seed", 1, "-o", run).err
 
     assert command("dasam", "evaluate", run, "--data", labelled, "-o", "scores").status == 0
-    rows, pooled = table("scores/images.csv"), json.loads(Path("scores/scores.json").read_text())["pooled"]["iou"]
-    hit, false, missed = (sum(int(row[name]) for row in rows) for name in ("hit", "false", "missed"))
+    rows, pooled = (
+        table("scores/images.csv"),
+        json.loads(Path("scores/scores.json").read_text())["pooled"]["iou"],
+    )
+    hit, false, missed = (
+        sum(int(row[name]) for row in rows) for name in ("hit", "false", "missed")
+    )
     assert (
         pooled["low"] <= pooled["value"] == hit / (hit + false + missed) <= pooled["high"]
         and Path("scores/worst.png").exists()
@@ -146,16 +188,35 @@ def test_equal_weighting_gives_a_small_image_a_full_vote():
 def test_bad_settings_get_one_line(command, words, toml, message):
     Path("a.toml").write_text(toml)
     status, _, err = command("dasam", "train", "--config", "a.toml", *words.split())
-    assert status in (1, 2) and message in err and err.count("\n") == 1 and not Path("runs").exists()
+    assert (
+        status in (1, 2) and message in err and err.count("\n") == 1 and not Path("runs").exists()
+    )
 
 
-def test_two_processes_take_the_steps_of_one_with_the_whole_batch(trainer, tiny_sam, labelled, tmp_path):
-    recipe = {"steps": 2, "batch": 4, "coarse_share": 0, "freeze_norm": True, "validations": 1, "wrong_prompts": 0}
+def test_two_processes_take_the_steps_of_one_with_the_whole_batch(
+    trainer, tiny_sam, labelled, tmp_path
+):
+    recipe = {
+        "steps": 2,
+        "batch": 4,
+        "coarse_share": 0,
+        "freeze_norm": True,
+        "validations": 1,
+        "wrong_prompts": 0,
+    }
     list((one := trainer(**recipe)).train())
     (tmp_path / "a.toml").write_text(
         "[train]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in recipe.items())
     )
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--rdzv-backend",
+        "c10d",
+    ]
     launch += [
         "--rdzv-endpoint",
         "127.0.0.1:0",
@@ -167,8 +228,24 @@ def test_two_processes_take_the_steps_of_one_with_the_whole_batch(trainer, tiny_
         "--config",
         "a.toml",
     ]
-    launch += ["--preset", "paper", "--sam", tiny_sam, "--segformer", "scratch", "--data", labelled, "-o", "two"]
-    assert subprocess.check_output(launch, cwd=tmp_path, text=True, timeout=200).count("Training the paper preset") == 1
+    launch += [
+        "--preset",
+        "paper",
+        "--sam",
+        tiny_sam,
+        "--segformer",
+        "scratch",
+        "--data",
+        labelled,
+        "-o",
+        "two",
+    ]
+    assert (
+        subprocess.check_output(launch, cwd=tmp_path, text=True, timeout=200).count(
+            "Training the paper preset"
+        )
+        == 1
+    )
     (first, header), (second, other) = (
         read_tensors(folder / "resume.safetensors") for folder in (one.run.folder, tmp_path / "two")
     )

@@ -11,8 +11,8 @@ from dasam.training.augment.noise import grain, log_uniform, paste, patches, tin
 from dasam.training.augment.odds import Odds, happens
 from dasam.training.data.sampling import Crop, Sampler, mirrored, resized, turned
 from dasam.training.data.windows import anywhere, around_water, on_a_shore, wettest
-from dasam_rt.pixels import DRY, UNOBSERVED, WATER, filled
 from dasam_rt.inference.tiling import zoom_for
+from dasam_rt.pixels import DRY, UNOBSERVED, WATER, filled
 
 SMALLEST = 16  # the side of the smallest image that is made
 
@@ -89,14 +89,29 @@ class Composer:
         image = paste(under.image, over.image * tint(self.rng, 0.06), region, self.rng)
         return Painted(image, np.where(region, over.labels, under.labels))
 
+    def woods(self, size: int) -> np.ndarray:
+        rng, sampler = self.rng, self.sampler
+        chips = sampler.wooded[rng.integers(len(sampler.wooded))]
+        chip = chips[rng.integers(len(chips))]
+        side = max(48, round(min(chip.shape) * log_uniform(rng, 0.35, 1.3)))
+        trees = sampler.laid_out([chip], side, size, rng)
+        image = ground.canopy(Painted.of(trees).image, rng)
+        return (
+            ground.winter(image, rng)
+            if not self.small and self.happens(self.odds.winter)
+            else image
+        )
+
     def from_chips(self, index: int, size: int) -> Painted:
         """Chips as the ground, perhaps with patches of other ground, and water on top."""
         rng, odds = self.rng, self.odds
         wet = self.happens(odds.water_on_chips)
         crop = Painted.of(self.sampler.chip_crop(index, size, rng, wet, self.small))
         if not (crop.labels == WATER).any():
-            if not self.small and self.happens(odds.winter):
-                crop = crop._replace(image=ground.winter(crop.image, rng))
+            if self.sampler.wooded and self.happens(odds.woods):
+                crop = crop._replace(image=self.woods(size))
+            elif not self.small and self.happens(odds.bare_soil):
+                crop = crop._replace(image=ground.bare_soil(crop.image, rng))
             elif self.happens(odds.dull_chips):
                 crop = crop._replace(image=ground.dull_ground(*crop, rng))
         if not self.small:
@@ -145,7 +160,7 @@ class Composer:
         crop = Painted.of(mirrored(window, size))
         wet = crop.labels == WATER
         if self.happens(self.odds.made_up_surface):
-            return self.observed(Painted(*water.flooded(*crop, wet, rng, self.odds)))
+            return self.observed(Painted(*water.flooded(*crop, wet, rng, self.odds.when_dug())))
         image = paste(crop.image, self.varied_water(crop), wet, rng)
         if self.happens(self.odds.ripples):
             image = image + grain(rng, size, 0.035)

@@ -16,6 +16,7 @@ from dasam.training.augment.noise import (
     paste,
     tint,
 )
+from dasam.training.augment.sensor import footprint
 from dasam.training.augment.shapes import rectangle
 from dasam_rt.pixels import DRY, WATER
 
@@ -29,6 +30,15 @@ DULL = [
     (85, 85, 90),  # rock
     (125, 100, 115),  # ploughed soil
     (215, 220, 230),  # snow
+]
+CANOPIES = [(28, 52, 64), (22, 48, 52), (35, 60, 75), (20, 60, 52), (18, 36, 26), (40, 66, 62)]
+SOILS = [
+    (165, 155, 130),
+    (150, 145, 125),
+    (185, 165, 135),
+    (120, 105, 90),
+    (85, 78, 70),
+    (115, 135, 95),
 ]
 TURF = [(60, 110, 60), (45, 85, 55), (90, 130, 75), (70, 115, 90), (115, 140, 85), (40, 70, 45)]
 ROOFS = [(230, 230, 230), (190, 195, 200), (130, 135, 140), (60, 62, 68), (150, 170, 190)]
@@ -45,22 +55,52 @@ def dull_ground(image: np.ndarray, labels: np.ndarray, rng: Generator) -> np.nda
     return colour * (1 + 0.12 * field(rng, len(image), 4)) + texture * np.float32(contrast)
 
 
-def winter(image: np.ndarray, rng: Generator) -> np.ndarray:
-    """Dry ground as snow, with dark woods that cast long blue shadows."""
-    size = len(image)
+def canopy(image: np.ndarray, rng: Generator) -> np.ndarray:
+    """Real trees, as dark, blue and faint as haze and shade make them."""
     grey = image.mean(axis=2, keepdims=True)
-    texture = np.clip((grey - grey.mean()) / (grey.std() + np.float32(1e-3)), -3, 3)
-    snow = rng.uniform(0.8, 1) + np.minimum(texture, 0.5) * log_uniform(rng, 0.01, 0.1)
-    fine = grey - blur(image, 4).mean(axis=2, keepdims=True)
-    crowns = fine / (fine.std() + np.float32(1e-3)) + 0.6 * banded(rng, size, rng.uniform(5, 16), 0)
-    dark = np.array([0.12, 0.21, 0.27], np.float32) * rng.uniform(0.5, 1.7) * tint(rng, 0.1)
-    woods = dark * np.exp(np.clip(crowns, -3, 3) * rng.uniform(0.08, 0.3) + 0.1 * texture)
-    clearings = np.clip(fractal(rng, size, rng.integers(3, 9), 0.7) - rng.uniform(0, 1.5), 0, 1)
+    broad = blur(image, rng.uniform(4, 16)).mean(axis=2, keepdims=True)
+    crowns = np.clip((grey - broad) / ((grey - broad).std() + np.float32(1e-3)), -3, 3)
+    stands = (
+        fractal(rng, len(image), rng.integers(4, 14), 0.7)
+        * rng.uniform(0.03, 0.12)
+        * tint(rng, 0.4)
+    )
+    colour = (
+        (rng.choice(CANOPIES) / 255).astype(np.float32) * rng.uniform(0.7, 1.4) * tint(rng, 0.08)
+    )
+    # Lit crowns are warmer than the shade between them.
+    return colour * np.exp(
+        (crowns * log_uniform(rng, 0.08, 0.26) + stands) * np.array([1.4, 1, 0.8], "f")
+    )
+
+
+def winter(woods: np.ndarray, rng: Generator) -> np.ndarray:
+    """Snow beside and between `woods`, which cast long blue shadows."""
+    size = len(woods)
+    drifts = np.minimum(fractal(rng, size, rng.integers(4, 20), 0.7), 0.5)
+    snow = (rng.uniform(0.8, 1) + drifts * log_uniform(rng, 0.01, 0.1)) * tint(rng, 0.015)
+    clearings = np.clip(fractal(rng, size, rng.integers(3, 9), 0.7) - rng.uniform(-0.3, 1.5), 0, 1)
     shadows = banded(rng, size, rng.uniform(4, 14), 14)
-    woods = woods + (snow - woods) * clearings * np.clip(0.2 + 0.3 * shadows, 0, 1)
-    edge = fractal(rng, size, rng.integers(2, 5), rng.uniform(0.35, 0.65))
-    wooded = edge + rng.uniform(0, 0.15) * shadows > rng.uniform(-1.2, 0.7)
+    trunks = 0.1 * shadows + 0.1 * banded(rng, size, 3, 0)
+    woods = woods + (snow - woods) * np.clip(clearings * (0.35 + trunks), 0, 1)
+    edge = fractal(rng, size, rng.integers(2, 5), rng.uniform(0.3, 0.6))
+    wooded = edge + max(0, rng.uniform(-0.08, 0.1)) * shadows > rng.uniform(-1.2, 0.5)
     return paste(snow, woods, wooded[..., 0], rng)
+
+
+def bare_soil(image: np.ndarray, rng: Generator) -> np.ndarray:
+    """A tilled or sown field over all or most of the crop: faint rows, stains and clods."""
+    size = len(image)
+    rows = banded(rng, size, log_uniform(rng, 3, 14), log_uniform(rng, 60, 2000))
+    stains = fractal(rng, size, rng.integers(3, 12), rng.uniform(0.6, 0.85))
+    clods = banded(rng, size, rng.uniform(2, 4), 0)
+    texture = (
+        rows * rng.uniform(0.005, 0.04)
+        + stains * rng.uniform(0.008, 0.035)
+        + clods * rng.uniform(0.008, 0.03)
+    )
+    soil = (rng.choice(SOILS) / 255).astype(np.float32) * rng.uniform(0.8, 1.2) * tint(rng, 0.03)
+    return paste(image, soil * (1 + texture), footprint(size, rng) | (rng.integers(3) == 0), rng)
 
 
 def shade(image: np.ndarray, rng: Generator) -> np.ndarray:
@@ -109,7 +149,9 @@ def lawns(image: np.ndarray, labels: np.ndarray, rng: Generator) -> tuple[np.nda
         contrast = rng.uniform(0.02, 0.12) if is_roof else rng.uniform(0, 0.07)
         for stripe in range(stripes):
             part = rectangle(width / stripes, length) + stripe * width / stripes
-            pen.polygon(corners(origin + heading * part), opaque(colour * (1 - stripe % 2 * contrast)))
+            pen.polygon(
+                corners(origin + heading * part), opaque(colour * (1 - stripe % 2 * contrast))
+            )
         if not is_roof:
             paint = opaque(colour + rng.uniform(0, 100))
             for share in (0.42, 0.84):

@@ -21,7 +21,7 @@ class Odds:
     patchwork: Chance = 0.4  # several small images side by side
 
     # Water that is added or repainted.
-    water_on_chips: Chance = 0.5
+    water_on_chips: Chance = 0.42
     water_on_scenes: Chance = 0.14
     repainted_water: Chance = 0.33
     lake: Chance = 0.14  # this and the next three are shapes; all other water has a real shore
@@ -38,8 +38,8 @@ class Odds:
     plume: Chance = 0.55
     algae: Chance = 0.2
     pale_shore: Chance = 0.35
-    bed: Chance = 0.22  # shallows, through which the ground shows
-    waves: Chance = 0.3
+    bed: Chance = 0.25  # shallows, through which the ground shows
+    waves: Chance = 0.25
     glint: Chance = 0.4  # of those waves
     boats: Chance = 0.1
     harbour_waves: Chance = 0.65
@@ -48,9 +48,11 @@ class Odds:
     rougher_water: Chance = 0.12  # real water, with its own texture made stronger
 
     # Dry ground that passes for water.
-    winter: Chance = 0.2
-    dull_chips: Chance = 0.16
-    dull_scenes: Chance = 0.1
+    woods: Chance = 0.27  # chips with "forest" in their names, in another colour
+    winter: Chance = 0.6  # of those woods
+    bare_soil: Chance = 0.14
+    dull_chips: Chance = 0.12
+    dull_scenes: Chance = 0.16
     other_ground: Chance = 0.25
     plots: Chance = 0.05  # real ground in the shapes of ponds
     lawns: Chance = 0.1
@@ -77,7 +79,7 @@ class Odds:
 
     def when_dug(self) -> "Odds":
         """Straight-sided water in the colours of a field could not be told from one."""
-        return replace(self, green_water=0, ground_coloured_water=0)
+        return replace(self, green_water=0, ground_coloured_water=0, bed=0)
 
     def in_a_harbour(self) -> "Odds":
         return replace(self.when_dug(), waves=self.harbour_waves, boats=self.harbour_boats)

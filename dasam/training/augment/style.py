@@ -28,4 +28,6 @@ def restyle(pixels: Tensor, generator: torch.Generator | None = None) -> Tensor:
     image = torch.lerp(grey(image).mean((1, 2), keepdim=True), image, contrast).clamp(0, 1)
     image = torch.lerp(grey(image), image, saturation).clamp(0, 1)
     image = turn_hue(image, HUE * draws[3])
-    return (image + NOISE * torch.randn(image.shape, generator=generator, device=image.device)).clamp(0, 1) * 255
+    return (
+        image + NOISE * torch.randn(image.shape, generator=generator, device=image.device)
+    ).clamp(0, 1) * 255

@@ -93,7 +93,9 @@ def with_boats(image: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarra
     return np.where(afloat[..., None], deck, image), afloat
 
 
-def over_bed(image: np.ndarray, ground: np.ndarray, water: np.ndarray, rng: Generator) -> np.ndarray:
+def over_bed(
+    image: np.ndarray, ground: np.ndarray, water: np.ndarray, rng: Generator
+) -> np.ndarray:
     """Shallows: sand with the pattern of `ground`, dimmed and blurred as the water deepens."""
     size = len(image)
     pattern = blur(ground, rng.uniform(1, 3)).mean(axis=2, keepdims=True)
@@ -124,7 +126,9 @@ def surface(water: np.ndarray, colour: np.ndarray, rng: Generator, odds: Odds) -
 
 
 def ruffled(image: np.ndarray, rng: Generator, odds: Odds) -> np.ndarray:
-    if happens(rng, odds.waves):
+    red, _, blue = image[::16, ::16].mean(axis=(0, 1))
+    # Waves on the colour of soil would be a ploughed field.
+    if red < blue + 0.02 and happens(rng, odds.waves):
         image = image + waves(rng, len(image), odds)
     if happens(rng, odds.ripples):
         image = image + grain(rng, len(image), 0.03)

@@ -50,7 +50,7 @@ def flooded(
         usual = np.median(image[::4, ::4], axis=(0, 1))
         colour = 0.35 * colour + usual * np.float32(rng.uniform(0.35, 0.65))
     painted = surface(water, colour, rng, odds)
-    if happens(rng, odds.bed):
+    if water.mean() < 0.5 and happens(rng, odds.bed):
         painted = over_bed(painted, image, water, rng)
     painted = ruffled(painted, rng, odds)
     new_labels = np.full_like(labels, WATER)

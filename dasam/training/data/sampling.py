@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.random import Generator
 from PIL import Image
 
 from dasam.training.augment.noise import log_uniform
-from dasam.training.data.datasets import Dataset, Piece
-from dasam.training.data.windows import Chooser
+from dasam.training.data.datasets import Dataset
+from dasam.training.data.examples import Piece
+from dasam.training.data.windows import Chooser, on_a_label
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER, filled, mirror_padded
 
 CACHE_BYTES = 2 << 30  # decoded pieces, over all loading processes
@@ -93,6 +95,13 @@ class Sampler:
         self.cache.move_to_end(piece)
         return self.cache[piece]
 
+    @cached_property
+    def wooded(self) -> list[list[Piece]]:
+        """For each set that has any, its chips that are named as forest."""
+        sets = (self.pieces[index] for index in np.flatnonzero(self.is_chips))
+        named = ([chip for chip in chips if "forest" in chip.name.lower()] for chips in sets)
+        return [chips for chips in named if chips]
+
     def pick_set(self, rng: Generator, chips: bool = True) -> int:
         shares = self.shares if chips else self.shares * ~self.is_chips
         return int(rng.choice(len(shares), p=shares / shares.sum()))
@@ -114,7 +123,7 @@ class Sampler:
         scale /= piece.example.scene.shrink
         wanted = max(1, round(size / scale))
         sides = [min(side, wanted) for side in labels.shape]
-        window = choose(labels, sides[0], sides[1], rng)
+        window = (on_a_label if piece.is_sparse else choose)(labels, sides[0], sides[1], rng)
         height, width = (size if n == wanted else max(1, round(n * scale)) for n in sides)
         crop = resized(Crop(rgb[window], labels[window]), height, width)
         return mirrored(turned(crop, rng), size)

@@ -5,14 +5,17 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from dasam_rt.pixels import WATER
+from dasam_rt.pixels import DRY, WATER
 
 Window = tuple[slice, slice]
 Chooser = Callable[[np.ndarray, int, int, Generator], Window]  # labels, height, width
 
 
 def anywhere(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
-    top, left = rng.integers(labels.shape[0] - height + 1), rng.integers(labels.shape[1] - width + 1)
+    top, left = (
+        rng.integers(labels.shape[0] - height + 1),
+        rng.integers(labels.shape[1] - width + 1),
+    )
     return slice(top, top + height), slice(left, left + width)
 
 
@@ -39,3 +42,16 @@ def around_water(labels: np.ndarray, height: int, width: int, rng: Generator) ->
         return (np.count_nonzero(water) / water.size) - 0.9 * np.count_nonzero(edge) / edge.size
 
     return max((anywhere(labels, height, width, rng) for _ in range(20 + 4000 // height)), key=fit)
+
+
+def on_a_label(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
+    """Where few pixels are labelled: a window around one of them, as often water as dry."""
+    step = max(1, min(labels.shape) // 256)
+    for classes in ([rng.choice([DRY, WATER])], [DRY, WATER]):
+        found = np.argwhere(np.isin(labels[::step, ::step], classes)) * step
+        if len(found):
+            row, column = found[rng.integers(len(found))]
+            top = np.clip(row - rng.integers(height), 0, labels.shape[0] - height)
+            left = np.clip(column - rng.integers(width), 0, labels.shape[1] - width)
+            return slice(top, top + height), slice(left, left + width)
+    return anywhere(labels, height, width, rng)

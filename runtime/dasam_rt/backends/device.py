@@ -36,8 +36,19 @@ class Device:
                 "Update the driver, or install dasam[tensorrt-cu12] for CUDA 12"
             )
         cuda("cuInit", 0)
-        handle = cuda("cuDeviceGet", int(os.environ.get("DASAM_GPU", 0)) % max(1, cuda("cuDeviceGetCount")))
+        handle = cuda(
+            "cuDeviceGet", int(os.environ.get("DASAM_GPU", 0)) % max(1, cuda("cuDeviceGetCount"))
+        )
         self.name = cuda("cuDeviceGetName", 128, handle).split(b"\0")[0].decode().strip()
+        attribute = driver.CUdevice_attribute
+        major, minor = (
+            cuda("cuDeviceGetAttribute", part, handle)
+            for part in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.capability = f"{major}.{minor}"
         self.context = cuda("cuDevicePrimaryCtxRetain", handle)  # the one that TensorRT uses
         self.resources.callback(cuda, "cuDevicePrimaryCtxRelease", handle)
         self.activate()
@@ -60,14 +71,22 @@ class Device:
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
 
     def stream(self) -> Any:
-        return self.own("cuStreamCreate", "cuStreamDestroy", int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        return self.own(
+            "cuStreamCreate", "cuStreamDestroy", int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        )
 
     def event(self) -> Any:
-        return self.own("cuEventCreate", "cuEventDestroy", int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        return self.own(
+            "cuEventCreate", "cuEventDestroy", int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        )
 
     def capture(self, stream: Any, enqueue: Callable[[], bool]) -> Any:
         """What `enqueue` puts on `stream`, as a CUDA graph to launch. None if that work cannot be captured."""
-        cuda("cuStreamBeginCapture", stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        cuda(
+            "cuStreamBeginCapture",
+            stream,
+            driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+        )
         enqueued = enqueue()
         try:
             graph = self.own("cuStreamEndCapture", "cuGraphDestroy", stream)

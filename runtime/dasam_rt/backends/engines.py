@@ -13,12 +13,16 @@ from typing import Any
 
 from filelock import FileLock
 
+from dasam_rt.backends.verify import CHECK
 from dasam_rt.bundle import DEFAULT_BUNDLE, Bundle
-from dasam_rt.errors import BackendError
+from dasam_rt.errors import BackendError, UnsupportedGpuError
 from dasam_rt.files import atomic, cache_folder, write_text
 from dasam_rt.stages import Shapes, shapes_for
 
-RTX = os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "0" if find_spec("tensorrt") else "1") != "0"
+RTX = (
+    os.environ.setdefault("POLYGRAPHY_USE_TENSORRT_RTX", "0" if find_spec("tensorrt") else "1")
+    != "0"
+)
 
 from polygraphy.backend import trt as polygraphy  # noqa: E402  (it reads that variable on import)
 from polygraphy.exception import PolygraphyException  # noqa: E402
@@ -31,6 +35,15 @@ G_LOGGER.module_severity, G_LOGGER.colors = G_LOGGER.ERROR, False
 log = logging.getLogger("dasam")
 
 
+def check_supported(gpu: str, capability: str) -> None:
+    """TensorRT-RTX builds engines for any GPU, and only then refuses to load them."""
+    if RTX and not hasattr(trt.ComputeCapability, f"SM{capability.replace('.', '')}"):
+        raise UnsupportedGpuError(
+            f"{VERSION} does not support the {gpu} (compute capability {capability}). Install "
+            "dasam[tensorrt] for TensorRT itself, or dasam[cuda] for ONNX Runtime"
+        )
+
+
 def build_engine(
     graph: Path,
     least: Shapes,
@@ -41,16 +54,25 @@ def build_engine(
     """One graph, for inputs of any shape from `least` to `most`. `configure` may change the builder's settings."""
     cache = str(timing_cache) if timing_cache and not RTX else None  # TensorRT-RTX times nothing
     try:
-        builder, network, parser = polygraphy.network_from_onnx_path(str(graph), strongly_typed=True)
+        builder, network, parser = polygraphy.network_from_onnx_path(
+            str(graph), strongly_typed=True
+        )
         profile = polygraphy.Profile()
         for name in (network.get_input(i).name for i in range(network.num_inputs)):
             profile.add(name, min=least[name], opt=most[name], max=most[name])
         config = polygraphy.create_config(
-            builder, network, profiles=[profile], load_timing_cache=cache if cache and Path(cache).exists() else None
+            builder,
+            network,
+            profiles=[profile],
+            load_timing_cache=cache if cache and Path(cache).exists() else None,
         )
         if configure:
             configure(config)
-        return bytes(polygraphy.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache))
+        return bytes(
+            polygraphy.engine_bytes_from_network(
+                (builder, network, parser), config, save_timing_cache=cache
+            )
+        )
     except PolygraphyException as error:
         raise BackendError(
             f"{VERSION} could not build {graph.name} at a batch size of {most['pixels'][0]}: {error}"
@@ -68,7 +90,13 @@ class EngineStore:
 
     def __init__(self, bundle: Bundle, gpu: str, batch: int) -> None:
         self.bundle, self.batch = bundle, batch
-        self.built_for = {"gpu": gpu, "version": VERSION, "batch": batch, "graphs": bundle.digest}
+        self.built_for = {
+            "gpu": gpu,
+            "version": VERSION,
+            "batch": batch,
+            "graphs": bundle.digest,
+            "check": CHECK,
+        }
         self.machine = re.sub(r"[^\w.]+", "-", f"{gpu} {VERSION}")
         homes = [bundle.folder / "engines", cache_folder() / "engines" / bundle.digest]
         self.folders = [home / f"{self.machine}-batch{batch}" for home in homes]
@@ -81,7 +109,10 @@ class EngineStore:
         for folder in self.folders:
             try:
                 record = json.loads((folder / RECORD).read_bytes())
-                engines = [(folder / f"{stage.name}.engine").read_bytes() for stage in self.bundle.manifest.stages]
+                engines = [
+                    (folder / f"{stage.name}.engine").read_bytes()
+                    for stage in self.bundle.manifest.stages
+                ]
             except (OSError, ValueError):
                 continue
             if record == self.record(engines):
@@ -89,7 +120,9 @@ class EngineStore:
         return None
 
     def record(self, engines: list[bytes]) -> dict[str, Any]:
-        return self.built_for | {"checksums": [hashlib.sha256(engine).hexdigest() for engine in engines]}
+        return self.built_for | {
+            "checksums": [hashlib.sha256(engine).hexdigest() for engine in engines]
+        }
 
     def provide(self, load: Callable[[list[bytes]], bool], check: Callable[[], None]) -> None:
         """Gives `load` the stored engines. Failing that, builds, checks and stores new ones."""
@@ -97,11 +130,19 @@ class EngineStore:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "lock"):
-            if (engines := self.stored()) and engines != first and load(engines):  # another process built them
+            if (
+                (engines := self.stored()) and engines != first and load(engines)
+            ):  # another process built them
                 return
             others = any(any(folder.parent.glob(f"*/{RECORD}")) for folder in self.folders)
-            why = "The stored engines do not fit this GPU, version, model or batch size. " if others else ""
-            log.info(f"{why}Building engines for {self.built_for['gpu']} with {VERSION}; this happens once.")
+            why = (
+                "The stored engines do not fit this GPU, version, model or batch size. "
+                if others
+                else ""
+            )
+            log.info(
+                f"{why}Building engines for {self.built_for['gpu']} with {VERSION}; this happens once."
+            )
             stages, engines = self.bundle.manifest.stages, []
             for index, stage in enumerate(stages):
                 log.info(f"  {index + 1} of {len(stages)}: {stage.name}")

@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-import zlib
+import os
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -11,74 +11,125 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from dasam_rt.backends.cpu import CpuBackend
+from dasam_rt.backends.ov import ConstantFolding, feeds, ov
+from dasam_rt.backends.rewrites import quantise, resample_by_products
 from dasam_rt.backends.trial import best_precision
-from dasam_rt.bundle import Bundle
+from dasam_rt.bundle import INT8_RANGES, Bundle
+from dasam_rt.errors import UsageError
 from dasam_rt.files import atomic, cache_folder, trim_cache
-from dasam_rt.quiet import hidden
-from dasam_rt.stages import Tensors
+from dasam_rt.stages import ENCODER, Tensors
 
-# Importing openvino starts its model converter, which sends usage statistics. It does without one that is absent.
-with hidden("openvino.tools.ovc"):
-    import openvino as ov
-# Its bindings set up numpy on first use, and deadlock if two threads are first together.
-np.asarray(ov.Tensor(np.zeros(1, np.float32), shared_memory=True).data)
+REWRITES = 1  # counts changes to `rewrites.py`, which compiled models in the cache do not have
 
 
-def feeds(model: Any, tensors: Tensors) -> Tensors:
-    """What `model` takes of `tensors`. An input also gains the names of operations that OpenVINO removed."""
-    return {name: tensors[name] for port in model.inputs for name in port.names if name in tensors}
+def fixed_graph(path: Path, tensors: Tensors) -> Any:
+    """For the shapes of `tensors`, which runs faster than a graph for any."""
+    model = ov.Core().read_model(path)
+    model.reshape({name: value.shape for name, value in feeds(model, tensors).items()})
+    ConstantFolding().run_on_model(model)
+    return model
 
 
 class OpenVINOBackend(CpuBackend):
+    """`precision` is fp32, bf16, int8 or int8+bf16. Left out, a trial decides.
+
+    With `keep`, compiled models go into the cache.
+    """
+
     name = "openvino"
 
-    def __init__(self, bundle: Bundle, batch: int | None = None, precision: str | None = None) -> None:
-        super().__init__(bundle, precision or "fp32")
-        self.bundle, self.core, self.lock = bundle, ov.Core(), Lock()
+    def __init__(
+        self,
+        bundle: Bundle,
+        batch: int | None = None,
+        precision: str | None = None,
+        keep: bool = True,
+    ) -> None:
+        super().__init__(bundle, "fp32")
+        self.bundle = bundle
+        self.keep = keep and self.small  # a ViT compiles in less time than one tile takes
+        self.core = ov.Core()
+        self.locks: dict[tuple[int, ...], Lock] = defaultdict(Lock)
         self.compiled: dict[tuple[int, ...], Any] = {}
         self.idle: dict[tuple[int, ...], list[Any]] = defaultdict(list)
         self.blobs: list[np.ndarray] = []
-        self.small = bundle.manifest.preset == "compact"
+        asked = precision or os.environ.get("DASAM_PRECISION", "").lower()
+        if asked and asked not in (*self.precisions(), *bundle.manifest.graphs):
+            raise UsageError(
+                f"DASAM_PRECISION is {asked}, but here this model has: {', '.join(self.precisions())}."
+            )
+        opener = partial(OpenVINOBackend, bundle, batch)
+        self.precision = asked or best_precision(
+            bundle, self.precisions(), opener, self.kept("trials")
+        )
         self.settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # or it picks bf16 or FP16 by itself on some processors
+            # Left to itself it lowers the precision on some processors, with no check.
+            "INFERENCE_PRECISION_HINT": "bf16" if "bf16" in self.precision else "f32",
             "NUM_STREAMS": str(self.streams),
             "INFERENCE_NUM_THREADS": str(self.cores),
             "ENABLE_CPU_PINNING": "NO",
         }
-        if precision is None and "int8" in bundle.manifest.graphs:
-            self.precision = best_precision(bundle, partial(OpenVINOBackend, bundle, batch), self.kept("trials"))
+
+    def precisions(self) -> list[str]:
+        """Those that this processor and this bundle have, the most exact first."""
+        has_bf16 = "BF16" in self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        has_int8 = "int8" in self.bundle.manifest.graphs
+        return ["fp32", *["bf16"] * has_bf16, *["int8+bf16" if has_bf16 else "int8"] * has_int8]
 
     def kept(self, kind: str, *key: object) -> Path:
         """A file in the cache that holds only for this bundle, this OpenVINO and this processor."""
-        device = [self.core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-        name = repr((self.bundle.digest, ov.get_version(), device, key))
+        device = [
+            self.core.get_property("CPU", name)
+            for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+        ]
+        limit = os.environ.get("ONEDNN_MAX_CPU_ISA")
+        name = repr((self.bundle.digest, ov.get_version(), REWRITES, device, limit, key))
         return cache_folder() / kind / hashlib.sha256(name.encode()).hexdigest()[:24]
 
+    def graph(self, index: int, tensors: Tensors) -> Any:
+        stored = self.precision.removesuffix("+bf16").replace("bf16", "fp32")
+        model = fixed_graph(self.bundle.graph(stored, index), tensors)
+        if stored != "fp16":
+            resample_by_products(model)
+        # Format 1 stored the quantised encoder itself.
+        if stored == "int8" and index == ENCODER and INT8_RANGES in self.bundle.manifest.checksums:
+            with np.load(self.bundle.folder / INT8_RANGES) as ranges:
+                quantise(model, list(ranges.values()))
+        return model
+
     def compile(self, index: int, tensors: Tensors) -> Any:
-        """For one tile size, which runs faster than a graph for any. Kept, since start-up is most of a small job."""
-        kept = self.kept("openvino", self.precision, index, tensors["pixels"].shape, self.settings).with_suffix(".blob")
+        """Kept, since start-up is most of a small job."""
+        precision = self.precision if index == ENCODER else self.precision.removeprefix("int8+")
+        kept = self.kept(
+            "openvino", precision, index, tensors["pixels"].shape, self.settings
+        ).with_suffix(".blob")
         with suppress(OSError, RuntimeError):
             blob = np.fromfile(kept, np.uint8)
-            if zlib.crc32(blob[:-4].data).to_bytes(4, "little") == blob[-4:].tobytes():
+            if zlib_ng.crc32(blob[:-4].data).to_bytes(4, "little") == blob[-4:].tobytes():
                 self.blobs.append(blob)  # the model reads its weights from here
-                return self.core.import_model(ov.Tensor(blob[:-4], shared_memory=True), "CPU", self.settings)
-        model = self.core.read_model(self.bundle.graph(self.precision, index))
-        model.reshape({name: value.shape for name, value in feeds(model, tensors).items()})
-        compiled = self.core.compile_model(model, "CPU", self.settings)
-        if self.small:  # a ViT compiles in less time than one tile takes
-            compiled.export_model(exported := io.BytesIO())
+                return self.core.import_model(
+                    ov.Tensor(blob[:-4], shared_memory=True), "CPU", self.settings
+                )
+        compiled = self.core.compile_model(self.graph(index, tensors), "CPU", self.settings)
+        if self.keep:
+            exported = io.BytesIO()
+            compiled.export_model(exported)
             exported.seek(0, io.SEEK_END)
-            exported.write(zlib.crc32(exported.getbuffer()).to_bytes(4, "little"))
-            with suppress(OSError), atomic(kept) as draft:  # a cache that cannot be written only costs time
+            exported.write(zlib_ng.crc32(exported.getbuffer()).to_bytes(4, "little"))
+            with (
+                suppress(OSError),
+                atomic(kept) as draft,
+            ):  # a cache that cannot be written only costs time
                 draft.write_bytes(exported.getbuffer())
                 trim_cache(kept.parent)
         return compiled
 
     def run_stage(self, index: int, tensors: Tensors) -> Tensors:
         key = (index, *tensors["pixels"].shape)
-        with self.lock:
+        with self.locks[key]:
             if key not in self.compiled:
                 self.compiled[key] = self.compile(index, tensors)
             compiled = self.compiled[key]

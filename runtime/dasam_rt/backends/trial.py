@@ -1,4 +1,4 @@
-"""Whether a bundle's INT8 encoder pays on this processor. That is measured, since no one flag tells it."""
+"""Which precision pays on this processor. That is measured, since no one flag tells it."""
 
 import logging
 import time
@@ -9,36 +9,61 @@ from pathlib import Path
 import numpy as np
 
 from dasam_rt.backends.base import Backend
-from dasam_rt.backends.verify import int8_tolerance, relative_error
+from dasam_rt.backends.verify import relative_error, tolerance
 from dasam_rt.bundle import Bundle
 from dasam_rt.files import write_text
 from dasam_rt.stages import ENCODER, Tensors
 
 log = logging.getLogger("dasam")
-LEAST_GAIN = 1.25  # far from both a processor without 8-bit instructions and one with them
-TRIAL_SECONDS = 0.5
+LEAST_GAIN = 1.1  # over the next more exact precision; far from one that the processor lacks
+TRIAL_SECONDS = 0.3
+LEAST_AGREEMENT = 0.997  # of the reference tile's pixels, on which side of the threshold they lie
 
 
-def time_and_error(backend: Backend, reference: Tensors) -> tuple[float, float]:
-    outputs, times = backend.run_stage(ENCODER, reference), list[float]()
-    while sum(times) < TRIAL_SECONDS:
-        started = time.perf_counter()
+def encoder_seconds(backends: list[Backend], reference: Tensors) -> list[float]:
+    """Each in turn, so that whatever else the machine does slows them alike."""
+    times: list[list[float]] = [[] for _ in backends]
+    for backend in backends:
         backend.run_stage(ENCODER, reference)
-        times.append(time.perf_counter() - started)
-    return min(times), float(np.max([relative_error(value, reference[name]) for name, value in outputs.items()]))
+    while sum(times[0]) < TRIAL_SECONDS:
+        for backend, taken in zip(backends, times, strict=True):
+            started = time.perf_counter()
+            backend.run_stage(ENCODER, reference)
+            taken.append(time.perf_counter() - started)
+    return [min(taken) for taken in times]
 
 
-def best_precision(bundle: Bundle, open_in: Callable[[str], Backend], kept: Path) -> str:
-    """Decided once, and written to `kept`, so that later runs give the same masks."""
+def is_accurate(backend: Backend, bundle: Bundle, reference: Tensors) -> bool:
+    found = backend.tensors(reference["pixels"])
+    error = max(
+        relative_error(found[name], reference[name]) for name in backend.stages[ENCODER].outputs
+    )
+    agreement = np.mean((found["logits"] > 0) == (reference["logits"] > 0))
+    finite = np.isfinite(found["logits"]).all()
+    return bool(
+        finite and error <= tolerance(bundle, backend.precision) and agreement >= LEAST_AGREEMENT
+    )
+
+
+def best_precision(
+    bundle: Bundle, precisions: list[str], open_in: Callable[[str], Backend], kept: Path
+) -> str:
+    """Of `precisions`, most exact first. Written to `kept`, so that later runs give the same masks."""
+    if len(precisions) == 1:
+        return precisions[0]
     with suppress(OSError):
-        if (precision := kept.read_bytes()) in (b"fp32", b"int8"):
-            return precision.decode()
+        if (earlier := kept.read_bytes().decode(errors="replace")) in precisions:
+            return earlier
     reference = bundle.reference()
-    (plain, _), (seconds, error) = (time_and_error(open_in(name), reference) for name in ("fp32", "int8"))
-    right = error <= int8_tolerance(bundle)
-    chosen = "int8" if right and plain / seconds >= LEAST_GAIN else "fp32"
-    found = f"runs at {plain / seconds:.2f}× the speed of FP32" if right else "gives other results than at export"
-    log.info(f"On this processor the INT8 encoder {found}, so {chosen} is used.")
+    backends = [open_in(precision) for precision in precisions]
+    seconds = encoder_seconds(backends, reference)
+    best = 0
+    for index, backend in enumerate(backends[1:], 1):
+        if seconds[best] >= LEAST_GAIN * seconds[index] and is_accurate(backend, bundle, reference):
+            best = index
+    log.info(
+        f"Of {', '.join(precisions)}, the quickest that is accurate on this processor is {precisions[best]}."
+    )
     with suppress(OSError):
-        write_text(kept, chosen)
-    return chosen
+        write_text(kept, precisions[best])
+    return precisions[best]

@@ -10,7 +10,9 @@ from dasam_rt.cli.common import say
 
 
 def change(
-    before: Annotated[str, typer.Argument(help="An image, a product, a URL, a STAC item or a water mask.")],
+    before: Annotated[
+        str, typer.Argument(help="An image, a product, a URL, a STAC item or a water mask.")
+    ],
     after: Annotated[str, typer.Argument(help="The same place, later.")],
     out: given.Out = Path("change"),
     polygons: Annotated[bool, given.flag("--polygons", "Also write change.gpkg.")] = False,
@@ -18,7 +20,9 @@ def change(
     aoi: given.Aoi = None,
     zones: given.Zones = None,
     zone_field: given.ZoneField = None,
-    min_area: Annotated[float, typer.Option(metavar="M2", help="Smaller patches of change are undone.")] = 0,
+    min_area: Annotated[
+        float, typer.Option(metavar="M2", help="Smaller patches of change are undone.")
+    ] = 0,
     threshold: given.Threshold = None,
     bands: given.Bands = None,
     stretch: given.Stretch = None,
@@ -47,5 +51,7 @@ def change(
     )
     found = compare(before, after, out, options, model, backend)
     amounts = ", ".join(f"{name} {found.amount(name)}" for name in ("gained", "lost", "kept"))
-    unseen = f" Not observed on both dates: {found.amount('not observed')}." * bool(found.pixels["not observed"])
+    unseen = f" Not observed on both dates: {found.amount('not observed')}." * bool(
+        found.pixels["not observed"]
+    )
     say(f"Water {amounts}.{unseen} The map is {found.map}, and the areas are in {out / TABLE}")

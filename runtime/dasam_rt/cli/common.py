@@ -59,7 +59,11 @@ def showing_progress(title: str, total: int, unit: str) -> Iterator[Callable[[fl
 
 def new_app(summary: str) -> typer.Typer:
     app = typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
     )
 
     def show_version(asked: bool) -> None:
@@ -71,7 +75,9 @@ def new_app(summary: str) -> typer.Typer:
 
     @app.callback()
     def options(
-        version: bool = typer.Option(False, "--version", callback=show_version, help="Show the version."),
+        version: bool = typer.Option(
+            False, "--version", callback=show_version, help="Show the version."
+        ),
     ) -> None:
         pass
 

@@ -16,16 +16,26 @@ if TYPE_CHECKING:
 
 
 def infer(
-    paths: Annotated[list[str], typer.Argument(help="Images, products, folders, URLs or STAC items.")],
+    paths: Annotated[
+        list[str], typer.Argument(help="Images, products, folders, URLs or STAC items.")
+    ],
     out: given.Out = Path("water"),
-    polygons: Annotated[bool, given.flag("--polygons", "Also write water.gpkg, a polygon a water body.")] = False,
+    polygons: Annotated[
+        bool, given.flag("--polygons", "Also write water.gpkg, a polygon a water body.")
+    ] = False,
     smooth: given.Smooth = False,
-    probability: Annotated[bool, given.flag("--probability", "Also write the probability of water.")] = False,
-    mosaic: Annotated[bool, given.flag("--mosaic", "Join all inputs into one scene, with one mask.")] = False,
+    probability: Annotated[
+        bool, given.flag("--probability", "Also write the probability of water.")
+    ] = False,
+    mosaic: Annotated[
+        bool, given.flag("--mosaic", "Join all inputs into one scene, with one mask.")
+    ] = False,
     aoi: given.Aoi = None,
     zones: given.Zones = None,
     zone_field: given.ZoneField = None,
-    min_area: Annotated[float, typer.Option(metavar="M2", help="Water bodies under this area become dry.")] = 0,
+    min_area: Annotated[
+        float, typer.Option(metavar="M2", help="Water bodies under this area become dry.")
+    ] = 0,
     threshold: given.Threshold = None,
     bands: given.Bands = None,
     stretch: given.Stretch = None,
@@ -37,7 +47,9 @@ def infer(
     batch: Annotated[int | None, typer.Option(metavar="N", help="Tiles a call on a GPU.")] = None,
     scheduler: given.Scheduler = None,
     overwrite: given.Overwrite = False,
-    dry_run: Annotated[bool, given.flag("--dry-run", "List what would be done, and write nothing.")] = False,
+    dry_run: Annotated[
+        bool, given.flag("--dry-run", "List what would be done, and write nothing.")
+    ] = False,
 ) -> None:
     """Write a water mask for each image (0 dry, 1 water, 255 not observed), a summary and a report."""
     started = time.monotonic()
@@ -77,7 +89,9 @@ def closing_line(run: "Run", results: list["Result"], seconds: float) -> str:
 
     counts = Counter[str](result.status for result in results)
     words = {"skipped": "already done", "failed": "failed"}
-    notes = ", ".join(f"{counts[status]:,} {word}" for status, word in words.items() if counts[status])
+    notes = ", ".join(
+        f"{counts[status]:,} {word}" for status, word in words.items() if counts[status]
+    )
     inputs = f"{len(results) - counts['failed']:,} of {len(results):,} inputs"
     if run.options.mosaic and not counts["failed"]:
         inputs = f"a {results[0].input}"

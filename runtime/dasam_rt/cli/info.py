@@ -12,11 +12,20 @@ def info(model: Model = None) -> None:
 
     bundle = Bundle.open(model)
     manifest = bundle.manifest
-    say(f"Model       {bundle}\nFrom        {manifest.source}\nGraphs      {', '.join(manifest.graphs)}")
-    say(f"Tiles       {', '.join(map(str, manifest.tiling.sizes))}; overlap {manifest.tiling.overlap} or more")
+    say(
+        f"Model       {bundle}\nFrom        {manifest.source}\nGraphs      {', '.join(manifest.graphs)}"
+    )
+    say(
+        f"Tiles       {', '.join(map(str, manifest.tiling.sizes))}; overlap {manifest.tiling.overlap} or more"
+    )
     say(
         "\n".join(
-            [f"Cores       {usable_cores()}", *(f"Notice      {notice}" for notice in manifest.notices), "", "Backends"]
+            [
+                f"Cores       {usable_cores()}",
+                *(f"Notice      {notice}" for notice in manifest.notices),
+                "",
+                "Backends",
+            ]
         )
     )
     for name, state in survey_backends(bundle):

@@ -12,16 +12,25 @@ from dasam_rt.errors import UsageError
 
 def series(
     paths: Annotated[
-        list[str] | None, typer.Argument(help="Images, products, masks, folders, URLs or STAC items.")
+        list[str] | None,
+        typer.Argument(help="Images, products, masks, folders, URLs or STAC items."),
     ] = None,
     out: given.Out = Path("series"),
-    stac: Annotated[str | None, typer.Option(metavar="URL", help="Search this STAC API over --aoi.")] = None,
-    collection: Annotated[str | None, typer.Option(metavar="NAME", help="The collection to search.")] = None,
-    dates: Annotated[str | None, typer.Option(metavar="FROM/TO", help="The dates to search.")] = None,
+    stac: Annotated[
+        str | None, typer.Option(metavar="URL", help="Search this STAC API over --aoi.")
+    ] = None,
+    collection: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The collection to search.")
+    ] = None,
+    dates: Annotated[
+        str | None, typer.Option(metavar="FROM/TO", help="The dates to search.")
+    ] = None,
     aoi: given.Aoi = None,
     zones: given.Zones = None,
     zone_field: given.ZoneField = None,
-    min_area: Annotated[float, typer.Option(metavar="M2", help="Smaller water bodies are not listed.")] = 0,
+    min_area: Annotated[
+        float, typer.Option(metavar="M2", help="Smaller water bodies are not listed.")
+    ] = 0,
     smooth: given.Smooth = False,
     threshold: given.Threshold = None,
     bands: given.Bands = None,
@@ -57,7 +66,9 @@ def series(
     if scheduler:
         from dasam_rt.cluster import Cluster
     with showing_progress("Mapping", len(job.tasks), "dates") as progress:
-        history = job.execute(Cluster(scheduler, job.bundle, backend) if scheduler else backend, progress)
+        history = job.execute(
+            Cluster(scheduler, job.bundle, backend) if scheduler else backend, progress
+        )
     statuses = [result.status for result in history.results]
     figures = "; ".join(f"{name}: {value}" for name, value in headline(history.dates).items())
     say(

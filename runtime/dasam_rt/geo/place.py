@@ -40,7 +40,9 @@ class Place:
         points, points_crs = file.gcps
         gcps = tuple((each.row, each.col, each.x, each.y, each.z or 0.0) for each in points)
         if gcps:
-            return cls(file.shape, points_crs.to_wkt() if points_crs else None, None, gcps, file.rpcs)
+            return cls(
+                file.shape, points_crs.to_wkt() if points_crs else None, None, gcps, file.rpcs
+            )
         return cls(file.shape, systems.DEGREES if file.rpcs else None, None, (), file.rpcs)
 
     @property
@@ -100,7 +102,11 @@ class Place:
 
     def to_crs(self, columns: np.ndarray, rows: np.ndarray, crs: str | None) -> Points:
         x, y = self.to_map(columns, rows)
-        return (x, y) if systems.same(self.crs, crs) else systems.transformer(self.crs, crs).transform(x, y)
+        return (
+            (x, y)
+            if systems.same(self.crs, crs)
+            else systems.transformer(self.crs, crs).transform(x, y)
+        )
 
     def from_crs(self, x: np.ndarray, y: np.ndarray, crs: str | None) -> Points:
         if not systems.same(self.crs, crs):
@@ -160,7 +166,9 @@ class Place:
         """Pixel area on an even lattice, from the first pixel's centre to the last one's."""
         spacing = NODE_METRES / (self.metres or 1)
         counts = (min(side, MAX_NODES, math.ceil(side / spacing)) + 1 for side in self.shape)
-        rows, columns = (np.linspace(0.5, s - 0.5, n) for s, n in zip(self.shape, counts, strict=True))
+        rows, columns = (
+            np.linspace(0.5, s - 0.5, n) for s, n in zip(self.shape, counts, strict=True)
+        )
         return self.pixel_area(*np.meshgrid(columns, rows))
 
     def area_at(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -198,4 +206,6 @@ class PixelAreas(NamedTuple):
         flags = weights.dtype == bool
         values, depth = (weights.view(np.uint8), cv2.CV_32S) if flags else (weights, cv2.CV_64F)
         in_rows, in_columns = (cv2.reduce(values, n, cv2.REDUCE_SUM, dtype=depth) for n in (1, 0))
-        return float((in_rows.ravel() * self.rows).sum() + (in_columns.ravel() * self.columns).sum())
+        return float(
+            (in_rows.ravel() * self.rows).sum() + (in_columns.ravel() * self.columns).sum()
+        )

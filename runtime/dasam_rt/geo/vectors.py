@@ -29,7 +29,9 @@ def polygonal(geometries: Any) -> np.ndarray:
     for index in np.flatnonzero(~plain):
         repaired = shapely.make_valid(result[index], method="structure", keep_collapsed=False)
         parts = shapely.get_parts(shapely.get_parts(repaired))
-        result[index] = shapely.union_all([shapely.Polygon(), *parts[shapely.get_type_id(parts) == 3]])
+        result[index] = shapely.union_all(
+            [shapely.Polygon(), *parts[shapely.get_type_id(parts) == 3]]
+        )
     return result
 
 
@@ -64,7 +66,9 @@ class Features:
             drawn = [each for each, kind in pyogrio.list_layers(name) if kind]
             layers = [raw.read(name, layer=each) for each in ([layer] if layer in drawn else drawn)]
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-            raise InputError(f"{path} is damaged or not a vector file ({first_line(error)}).") from error
+            raise InputError(
+                f"{path} is damaged or not a vector file ({first_line(error)})."
+            ) from error
         found = []
         for meta, _, geometry, values in layers:
             polygons = polygonal(shapely.from_wkb(geometry, on_invalid="fix"))
@@ -75,13 +79,17 @@ class Features:
         if not found:
             raise InputError(f"{path} holds no polygons. Points and lines enclose no ground.")
         if len(found) > 1:
-            raise InputError(f"{path} has several layers of polygons ({', '.join(drawn)}). Save one.")
+            raise InputError(
+                f"{path} has several layers of polygons ({', '.join(drawn)}). Save one."
+            )
         found[0].check_crs()
         return found[0]
 
     def check_crs(self) -> None:
         if not self.crs or "Undefined" in self.crs:
-            raise InputError(f"{self.path} has no coordinate system. Save it with one, or its .prj.")
+            raise InputError(
+                f"{self.path} has no coordinate system. Save it with one, or its .prj."
+            )
         _, south, _, north = shapely.total_bounds(self.polygons)
         if systems.parsed(self.crs).is_geographic and max(-south, north) > 90.001:
             raise InputError(
@@ -108,7 +116,9 @@ class Features:
 
     def true_areas(self) -> np.ndarray:
         """Square metres, as half the length of the summed cross products along each ring."""
-        parts, owners = shapely.get_parts(shapely.orient_polygons(dense(self.polygons)), return_index=True)
+        parts, owners = shapely.get_parts(
+            shapely.orient_polygons(dense(self.polygons)), return_index=True
+        )
         rings, ring_owners = shapely.get_rings(parts, return_index=True)
         if not systems.on_a_globe(self.crs):
             metres = systems.parsed(self.crs).axis_info[0].unit_conversion_factor
@@ -136,7 +146,9 @@ class Features:
         def to_pixels(points: np.ndarray) -> np.ndarray:
             if not len(points):
                 return points
-            return np.nan_to_num(np.stack(place.from_crs(*points.T, crs), axis=1), posinf=1e9, neginf=-1e9)
+            return np.nan_to_num(
+                np.stack(place.from_crs(*points.T, crs), axis=1), posinf=1e9, neginf=-1e9
+            )
 
         straight = place.transform and systems.same(crs, place.crs)
         moved = polygonal(shapely.transform(polygons if straight else dense(polygons), to_pixels))
@@ -160,7 +172,9 @@ def near(polygons: np.ndarray, box: Box) -> np.ndarray:
     margin = min(0.1 * (east - west + north - south), max(0, 359.999 - (east - west)) / 2)
     result = np.full(len(polygons), shapely.Polygon(), object)
     for turn in (-360, 0, 360):
-        frame = shapely.box(west - margin + turn, south - margin, east + margin + turn, north + margin)
+        frame = shapely.box(
+            west - margin + turn, south - margin, east + margin + turn, north + margin
+        )
         touched = shapely.intersects(polygons, frame)
         parts = shapely.intersection(polygonal(polygons[touched]), frame)
         back = shapely.transform(parts, lambda points, turn=turn: points - (turn, 0))
@@ -181,7 +195,9 @@ class Area:
 
     def __init__(self, features: Features, place: Place) -> None:
         # Shrunk by a hair, so that an edge along a grid line does not take the pixels beyond it.
-        self.polygon = shapely.buffer(shapely.union_all(features.on(place)), -1e-3, join_style="mitre")
+        self.polygon = shapely.buffer(
+            shapely.union_all(features.on(place)), -1e-3, join_style="mitre"
+        )
         self.window = window_around(self.polygon) & place.whole
 
     def touches(self, window: Window) -> bool:

@@ -73,7 +73,9 @@ class Warp:
             ]
         if not np.abs(errors).max() < TOLERANCE:
             return self.exactly(window.left + np.arange(width), window.top + np.arange(height))
-        columns, rows = (spread_over(down, height) @ node @ spread_over(across, width).T for node in nodes)
+        columns, rows = (
+            spread_over(down, height) @ node @ spread_over(across, width).T for node in nodes
+        )
         return columns, rows
 
     @cached_property
@@ -84,7 +86,11 @@ class Warp:
 
     def read(self, window: Window, read: Reader, into: Stored) -> None:
         """Fills what is not yet valid in `into`, which holds `window` of the target."""
-        for part in (window & self.extent).cells(1024, 1024) if not self.alignment else [window & self.extent]:
+        for part in (
+            (window & self.extent).cells(1024, 1024)
+            if not self.alignment
+            else [window & self.extent]
+        ):
             if part.area:
                 self.read_part(part, read, into.crop(part.within(window)))
 
@@ -126,7 +132,9 @@ class Warp:
         def mean(plane: np.ndarray) -> np.ndarray:
             edge = cv2.BORDER_REPLICATE
             plane = cv2.blur(plane.astype(np.float32), (self.box, self.box), borderType=edge)
-            return cv2.remap(plane, columns - shift, rows - shift, cv2.INTER_LINEAR, borderMode=edge)
+            return cv2.remap(
+                plane, columns - shift, rows - shift, cv2.INTER_LINEAR, borderMode=edge
+            )
 
         share = mean(stored.valid)
         valid = nearest(stored, columns, rows).valid if self.box == 1 else share > 0.99

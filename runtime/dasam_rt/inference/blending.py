@@ -29,7 +29,9 @@ class Patch(NamedTuple):
 
     def mask(self, threshold: float) -> np.ndarray:
         mask = (self.logits > np.float32(np.log(threshold / (1 - threshold)))).view(np.uint8)
-        return mask if self.valid.all() else mask | (~self.valid).view(np.uint8) * np.uint8(UNOBSERVED)
+        return (
+            mask if self.valid.all() else mask | (~self.valid).view(np.uint8) * np.uint8(UNOBSERVED)
+        )
 
     def probability(self) -> np.ndarray:
         return np.where(self.valid, sigmoid(self.logits), np.float32("nan"))
@@ -59,7 +61,9 @@ class Blender:
         logits = reduced(logits, zoom) if zoom > 1 else logits
         return logits if pixels.infrared is None else joined(logits, pixels.infrared)
 
-    def add(self, row: int, column: int, pixels: Pixels | None, logits: np.ndarray | None) -> Iterator[Patch]:
+    def add(
+        self, row: int, column: int, pixels: Pixels | None, logits: np.ndarray | None
+    ) -> Iterator[Patch]:
         """Gives what this tile owns. A tile that was not computed has nothing observed or wanted."""
         earlier = self.waiting.pop((row, column), [])
         window, own = self.grid.window(row, column), self.grid.owned(row, column)
@@ -74,12 +78,17 @@ class Blender:
         for part, values in earlier:
             weighted[part.within(window)] += values
         here = own.within(window)
-        yield from (self.patch(part, own, weighted[here], pixels.crop(here)) for part in self.parts(own))
+        yield from (
+            self.patch(part, own, weighted[here], pixels.crop(here)) for part in self.parts(own)
+        )
 
     def weighted(self, logits: np.ndarray, row: int, column: int) -> np.ndarray:
         """In place if it can be. Only the edges that overlap other tiles have a weight under 1."""
         logits = np.require(logits, np.float32, "W")
-        for axis, index, values in ((self.grid.rows, row, logits), (self.grid.columns, column, logits.T)):
+        for axis, index, values in (
+            (self.grid.rows, row, logits),
+            (self.grid.columns, column, logits.T),
+        ):
             weights = axis.weights[index]
             whole = np.flatnonzero(weights == 1)
             first, last = (whole[0], whole[-1] + 1) if len(whole) else (0, 0)

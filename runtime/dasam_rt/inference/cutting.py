@@ -84,19 +84,26 @@ def cut(window: Window, cells: list[tuple[Window, Future[Pixels]]], grid: Grid) 
     pixels = Pixels.empty(window.shape, infrared=parts[0][2].infrared is not None)
     for shared, cell, read in parts:
         pixels.paste(shared.within(window), read.crop(shared.within(cell)))
+    return Cut(pixels, model_image(pixels, grid))
+
+
+def model_image(pixels: Pixels, grid: Grid) -> np.ndarray | None:
+    """A whole tile: its holes filled, enlarged if the scene is tiny, and mirrored where that ends."""
     if not pixels.valid.any():
-        return Cut(pixels, None)
+        return None
     image = filled(pixels.rgb, pixels.valid)
     if grid.zoom > 1:
         image = cv2.resize(image, None, fx=grid.zoom, fy=grid.zoom, interpolation=cv2.INTER_LINEAR)
-    return Cut(pixels, mirror_padded(image, grid.tile))
+    return mirror_padded(image, grid.tile)
 
 
 def cells_under(window: Window, readable: Readable, extent: Window) -> list[Window]:
     """The pieces in which `extent` is read that `window` touches."""
     found = regions(readable.shape, window)
     if readable.striped:
-        found = list(dict.fromkeys(cell._replace(left=extent.left, right=extent.right) for cell in found))
+        found = list(
+            dict.fromkeys(cell._replace(left=extent.left, right=extent.right) for cell in found)
+        )
     return [cell & extent for cell in found]
 
 

@@ -48,7 +48,9 @@ class Passed(NamedTuple):
     pixels: Pixels | None
 
 
-def cutting(jobs: Iterable[Job | Notice], stack: ExitStack, threads: int) -> Iterator[Ticket | Between]:
+def cutting(
+    jobs: Iterable[Job | Notice], stack: ExitStack, threads: int
+) -> Iterator[Ticket | Between]:
     readers = ThreadPoolExecutor(threads, "dasam-read")
     cutters = ThreadPoolExecutor(threads, "dasam-cut")
     for pool in (cutters, readers):
@@ -112,7 +114,9 @@ def blending(
     next(logits, None)  # raises whatever ended the model early
 
 
-def stream(backend: Backend, jobs: Iterable[Job | Notice], remote: bool = False) -> Iterator[Patch | Between]:
+def stream(
+    backend: Backend, jobs: Iterable[Job | Notice], remote: bool = False
+) -> Iterator[Patch | Between]:
     """The patches of each job in turn, and then its end. Outside an area of interest there may be none."""
     cores = usable_cores()
     order: SimpleQueue[Passed | Between | None] = SimpleQueue()
@@ -120,5 +124,9 @@ def stream(backend: Backend, jobs: Iterable[Job | Notice], remote: bool = False)
         threads = max(cores, LEAST_READERS) if remote else cores
         ahead = max(TILES_AHEAD, 8 * cores, 2 * backend.batch)
         cuts = stack.enter_context(closing(Stage("plan", cutting(jobs, stack, threads), ahead)))
-        logits = stack.enter_context(closing(Stage("model", modelling(backend, cuts, order), ahead // 2)))
-        yield from stack.enter_context(closing(Stage("blend", blending(order, iter(logits)), PATCHES_AHEAD)))
+        logits = stack.enter_context(
+            closing(Stage("model", modelling(backend, cuts, order), ahead // 2))
+        )
+        yield from stack.enter_context(
+            closing(Stage("blend", blending(order, iter(logits)), PATCHES_AHEAD))
+        )

@@ -93,7 +93,9 @@ class Segmenter:
         grid = self.backend.tiling.grid(scene.shape, scene.shrink, self.fast)
         return Job(scene, grid, window or scene.place.whole)
 
-    def stream(self, jobs: Iterable[Job | Notice], remote: bool = False) -> Iterator[Patch | Between]:
+    def stream(
+        self, jobs: Iterable[Job | Notice], remote: bool = False
+    ) -> Iterator[Patch | Between]:
         with self.lock:
             yield from stream(self.backend, jobs, remote)
 
@@ -114,15 +116,28 @@ class Segmenter:
         cube = Cube.of(given)
         compute = self.at_once if cube.array.chunks is None else self.lazily
         steps = cube.array.shape[:-3]
-        planes = [compute(partial(cube.source, index, valid, options), cube.place.whole, options, wanted) for index in np.ndindex(steps)]
+        planes = [
+            compute(partial(cube.source, index, valid, options), cube.place.whole, options, wanted)
+            for index in np.ndindex(steps)
+        ]
         values = np.stack(planes).reshape(*steps, *cube.place.shape) if steps else planes[0]
         result = cube.result(values, wanted.unobserved, wanted.name)
-        return result.transpose(*(dim for dim in getattr(given, "dims", ()) if dim in result.dims), ...) if not hasattr(given, "data_vars") else result
+        return (
+            result.transpose(
+                *(dim for dim in getattr(given, "dims", ()) if dim in result.dims), ...
+            )
+            if not hasattr(given, "data_vars")
+            else result
+        )
 
-    def at_once(self, open_source: Callable[[], Source], whole: Window, options: ReadOptions, wanted: Wanted) -> np.ndarray:
+    def at_once(
+        self, open_source: Callable[[], Source], whole: Window, options: ReadOptions, wanted: Wanted
+    ) -> np.ndarray:
         return self.gather(surveyed(open_source(), options), whole, wanted)
 
-    def lazily(self, open_source: Callable[[], Source], whole: Window, options: ReadOptions, wanted: Wanted) -> Any:
+    def lazily(
+        self, open_source: Callable[[], Source], whole: Window, options: ReadOptions, wanted: Wanted
+    ) -> Any:
         """Not even the sample for the stretch is read until the result is computed."""
         import dask
         import dask.array
@@ -131,7 +146,9 @@ class Segmenter:
         segmenter = dask.delayed(self, traverse=False, name=f"segmenter-{id(self)}")
         rows: dict[int, list[Any]] = {}
         for window in whole.cells(LAZY_CHUNK, LAZY_CHUNK):
-            task = dask.delayed(lambda model, read, part=window: model.gather(read, part, wanted))(segmenter, scene)
+            task = dask.delayed(lambda model, read, part=window: model.gather(read, part, wanted))(
+                segmenter, scene
+            )
             chunk = dask.array.from_delayed(task, window.shape, wanted.unobserved.dtype)
             rows.setdefault(window.top, []).append(chunk)
         return dask.array.block(list(rows.values()))

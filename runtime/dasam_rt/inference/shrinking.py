@@ -27,7 +27,9 @@ class Readable(Protocol):
 def reduced(values: np.ndarray, factor: int) -> np.ndarray:
     """The mean of each square of `factor`. A part square at the edge repeats its last pixels."""
     height, width = values.shape[:2]
-    whole = cv2.copyMakeBorder(values, 0, -height % factor, 0, -width % factor, cv2.BORDER_REPLICATE)
+    whole = cv2.copyMakeBorder(
+        values, 0, -height % factor, 0, -width % factor, cv2.BORDER_REPLICATE
+    )
     size = whole.shape[1] // factor, whole.shape[0] // factor
     return cv2.resize(whole, size, interpolation=cv2.INTER_AREA)
 
@@ -44,7 +46,9 @@ def shrunk(pixels: Pixels, factor: int) -> Pixels:
         total = reduced((values * pixels.valid[..., None]).astype(np.float32), factor)
         return (total / np.maximum(share, 1e-9)[..., None]).round().astype(np.uint8)
 
-    return Pixels(mean(pixels.rgb), share > 0, None if pixels.infrared is None else mean(pixels.infrared))
+    return Pixels(
+        mean(pixels.rgb), share > 0, None if pixels.infrared is None else mean(pixels.infrared)
+    )
 
 
 class Shrunk:

@@ -47,7 +47,9 @@ class Axis:
         total = np.zeros(self.length)
         for start in self.starts:
             total[start : start + self.span] += ramp
-        return np.array([ramp / total[start : start + self.span] for start in self.starts], np.float32)
+        return np.array(
+            [ramp / total[start : start + self.span] for start in self.starts], np.float32
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ class Tiling:
     overlap: int
 
     def grid(self, shape: tuple[int, int], shrink: int = 1, fast: bool = False) -> Grid:
-        shrink = max(1, min(shrink, max(shape) // self.sizes[0]))  # any more would only swap detail for padding
+        shrink = max(
+            1, min(shrink, max(shape) // self.sizes[0])
+        )  # any more would only swap detail for padding
         # Shrinking to half of the smallest tile would only be undone by the zoom.
         shrink = max(1, min(shrink * (2 if fast else 1), (max(shape) - 1) // (self.sizes[0] // 2)))
         height, width = (math.ceil(side / shrink) for side in shape)

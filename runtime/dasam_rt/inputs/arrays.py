@@ -50,14 +50,31 @@ class ArrayRaster:
 
 def plain_header(place: Place, count: int, dtype: np.dtype) -> Header:
     # As GDAL would tag them: a fourth band of 8 bits is alpha if it looks so, or else infrared.
-    colours = ("red", "green", "blue", "alpha") if count == 4 and dtype == np.uint8 else ("undefined",) * count
-    return Header(place, (dtype.name,) * count, ("",) * count, colours, (1.0,) * count, (0.0,) * count, (None,) * count)
+    colours = (
+        ("red", "green", "blue", "alpha")
+        if count == 4 and dtype == np.uint8
+        else ("undefined",) * count
+    )
+    return Header(
+        place,
+        (dtype.name,) * count,
+        ("",) * count,
+        colours,
+        (1.0,) * count,
+        (0.0,) * count,
+        (None,) * count,
+    )
 
 
 def numpy_source(array: np.ndarray, valid: np.ndarray | None, options: ReadOptions) -> BandSource:
     unmasked = ~np.ma.getmaskarray(array) if np.ma.isMaskedArray(array) else None
     array = np.asarray(array)
-    if array.ndim != 3 or not 3 <= array.shape[2] <= MOST_BANDS or not array.size or array.dtype.kind not in "uif":
+    if (
+        array.ndim != 3
+        or not 3 <= array.shape[2] <= MOST_BANDS
+        or not array.size
+        or array.dtype.kind not in "uif"
+    ):
         raise InputError(
             f"Expected numbers of shape (height, width, 3), not {array.dtype} {array.shape}. "
             "If the bands come first, pass np.moveaxis(array, 0, -1)."
@@ -69,7 +86,9 @@ def numpy_source(array: np.ndarray, valid: np.ndarray | None, options: ReadOptio
             "bands come first, pass np.moveaxis(array, 0, -1); or name them with ReadOptions(bands=...)."
         )
     if valid is not None and np.shape(valid) != (height, width):
-        raise InputError(f"`valid` has shape {np.shape(valid)}, but the image has {(height, width)}.")
+        raise InputError(
+            f"`valid` has shape {np.shape(valid)}, but the image has {(height, width)}."
+        )
     valid = None if valid is None else np.asarray(valid, bool)
     if unmasked is not None:
         valid = unmasked[..., :3].any(axis=2) & (True if valid is None else valid)
@@ -115,8 +134,13 @@ class Cube:
         """From the coordinates, as rioxarray and odc-geo both write them."""
         array = self.array
         shape = array.shape[-2:]
-        described = [coordinate.attrs for coordinate in array.coords.values() if coordinate.ndim == 0]
-        crs = next((wkt for each in described if (wkt := each.get("crs_wkt") or each.get("spatial_ref"))), None)
+        described = [
+            coordinate.attrs for coordinate in array.coords.values() if coordinate.ndim == 0
+        ]
+        crs = next(
+            (wkt for each in described if (wkt := each.get("crs_wkt") or each.get("spatial_ref"))),
+            None,
+        )
         if min(shape) < 2 or not all(dim in array.coords for dim in array.dims[-2:]):
             return Place(shape)
         y, x = (array[dim].values.astype(float) for dim in array.dims[-2:])
@@ -136,7 +160,9 @@ class Cube:
             names = [described[n - 1] for n in labels] if numbered else list(described)[:count]
 
         def each_band(*keys: str, default: Any) -> tuple[Any, ...]:
-            return tuple(next((a[key] for key in keys if key in a), default) for a in self.band_attributes)
+            return tuple(
+                next((a[key] for key in keys if key in a), default) for a in self.band_attributes
+            )
 
         return replace(
             plain_header(self.place, count, array.dtype),
@@ -151,18 +177,30 @@ class Cube:
         """Of one step along the other dimensions, such as one date."""
         header = self.header
         if valid is not None:
-            valid = np.asarray(valid.transpose(*self.array.dims[-2:]) if is_xarray(valid) else valid, bool)
+            valid = np.asarray(
+                valid.transpose(*self.array.dims[-2:]) if is_xarray(valid) else valid, bool
+            )
             if valid.shape != header.place.shape:
-                raise InputError(f"`valid` has shape {valid.shape}, but the image has {header.place.shape}.")
+                raise InputError(
+                    f"`valid` has shape {valid.shape}, but the image has {header.place.shape}."
+                )
         raster = ArrayRaster(header, self.array.data[index], valid)
         file_name = str(self.array.encoding.get("source", "")).rpartition("/")[2]
         from_sentinel2 = any(plain(name) == "scl" for name in header.names)
-        return BandSource(image_layout(raster, "the DataArray", options, file_name + " sentinel2" * from_sentinel2))
+        return BandSource(
+            image_layout(
+                raster, "the DataArray", options, file_name + " sentinel2" * from_sentinel2
+            )
+        )
 
     def result(self, values: Any, nodata: float, name: str) -> Any:
         """`values` on the same grid, without the bands."""
         template = self.array.isel({self.array.dims[-3]: 0}, drop=True)
-        result = type(template)(values, template.coords, template.dims, name, {"_FillValue": nodata, "nodata": nodata})
-        if mapping := self.array.encoding.get("grid_mapping") or self.array.attrs.get("grid_mapping"):
+        result = type(template)(
+            values, template.coords, template.dims, name, {"_FillValue": nodata, "nodata": nodata}
+        )
+        if mapping := self.array.encoding.get("grid_mapping") or self.array.attrs.get(
+            "grid_mapping"
+        ):
             result.encoding["grid_mapping"] = mapping
         return result

@@ -90,7 +90,11 @@ def whole_image_layout(found: Input, raster: FileRaster, options: ReadOptions) -
 
 
 def with_nodata(band: Band, by_item: dict[str, Any]) -> Band:
-    return replace(band, nodata=float(by_item["nodata"])) if by_item.get("nodata") is not None else band
+    return (
+        replace(band, nodata=float(by_item["nodata"]))
+        if by_item.get("nodata") is not None
+        else band
+    )
 
 
 def choose_files(found: Input, names: list[str], options: ReadOptions) -> Choice:
@@ -101,15 +105,21 @@ def choose_files(found: Input, names: list[str], options: ReadOptions) -> Choice
         available = numbers if any(numbers) else [str(place) for place in range(1, len(names) + 1)]
         if absent := [number for number in options.bands if str(number) not in available]:
             listed = ", ".join(names if any(numbers) else map("{} {}".format, available, names))
-            raise InputError(f"{found.label} has no band {absent[0]}, only {listed}. Correct --bands.")
+            raise InputError(
+                f"{found.label} has no band {absent[0]}, only {listed}. Correct --bands."
+            )
         return as_given([available.index(str(number)) + 1 for number in options.bands], known)
     if known:
         return replace(known, evidence="product")
     sensor = sensor_named(found.context)
-    present = {*by_words(names)} | {r for r, n in zip(ROLES, SENSORS.get(sensor or "", ()), strict=False) if n in numbers}
+    present = {*by_words(names)} | {
+        r for r, n in zip(ROLES, SENSORS.get(sensor or "", ()), strict=False) if n in numbers
+    }
     if present:
         lacking = next(role for role in ROLES if role not in present)
-        raise InputError(f"{found.label} lacks the file of its {lacking} band. Download the product again.")
+        raise InputError(
+            f"{found.label} lacks the file of its {lacking} band. Download the product again."
+        )
     raise InputError(
         f"{found.label} has the bands {', '.join(names)}, and does not say which are red, green and "
         "blue. Name them, such as --bands 4,3,2."
@@ -152,18 +162,28 @@ def with_item_offset(layout: Layout, properties: dict[str, Any]) -> Layout:
     offset = -0.1 if shifted and applied is None else 0.0
     scalings = ((SENTINEL2_UNIT, offset),) * len(radiometry.scalings)
     in_doubt = shifted and applied is False
-    return replace(layout, radiometry=replace(radiometry, scalings=scalings, reflectance=True, offset_in_doubt=in_doubt))
+    return replace(
+        layout,
+        radiometry=replace(
+            radiometry, scalings=scalings, reflectance=True, offset_in_doubt=in_doubt
+        ),
+    )
 
 
-def band_files_layout(found: Input, names: list[str], choice: Choice, rasters: list[FileRaster]) -> Layout:
+def band_files_layout(
+    found: Input, names: list[str], choice: Choice, rasters: list[FileRaster]
+) -> Layout:
     headers = [raster.header for raster in rasters]
     finest = max(headers[:3], key=lambda header: header.place.whole.area)
-    if not all(h.place.terms == finest.place.terms or (h.place.crs and finest.place.crs) for h in headers):
+    if not all(
+        h.place.terms == finest.place.terms or (h.place.crs and finest.place.crs) for h in headers
+    ):
         raise InputError(f"The band files of {found.label} are not on one grid.")
     dtype = headers[0].dtypes[0]
     bands = tuple(
         with_nodata(
-            Band(raster, 1, 0 if nodata is None and dtype == "uint16" else nodata), described(found, name)
+            Band(raster, 1, 0 if nodata is None and dtype == "uint16" else nodata),
+            described(found, name),
         )
         for raster, name, nodata in zip(rasters, names, (h.nodata[0] for h in headers), strict=True)
     )
@@ -183,7 +203,9 @@ def describe(found: Input, options: ReadOptions) -> BandSource:
         rasters = opened([found.files[IMAGE], *more])
         layout = whole_image_layout(found, rasters[0], options)
     else:
-        names = [name for name in found.files if name != METADATA and plain(name) not in CLOUD_MASKS]
+        names = [
+            name for name in found.files if name != METADATA and plain(name) not in CLOUD_MASKS
+        ]
         choice = wanted(choose_files(found, names, options), options)
         names = [names[number - 1] for number in choice.numbers]
         rasters = opened([*(found.files[name] for name in names), *more])

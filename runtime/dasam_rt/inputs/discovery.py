@@ -48,7 +48,9 @@ def products_in(listing: Listing) -> Found:
     found = Found()
     products = list(band_file_products(listing))
     claimed = {file for product in products for file in product.claimed}
-    others = [file for file in listing.files if file not in claimed and not RESULT.search(file.name)]
+    others = [
+        file for file in listing.files if file not in claimed and not RESULT.search(file.name)
+    ]
     for product in (*products, *planet_products(listing, others)):
         found.inputs.append(product.scene)
         for file in dict.fromkeys(product.claimed):
@@ -60,7 +62,9 @@ def in_listing(listing: Listing, masks: bool) -> Found:
     """With `masks`, earlier water masks are inputs too."""
     found = products_in(listing)
     for folder, problem in listing.problems.items():
-        found.inputs.append(Input(str(listing.root / folder), str(folder / "unlisted"), problem=problem))
+        found.inputs.append(
+            Input(str(listing.root / folder), str(folder / "unlisted"), problem=problem)
+        )
     for file in (file for file in listing.files if file not in found.owners):
         address = listing.address(file)
         local = None if listing.is_archive else listing.root / file
@@ -68,7 +72,11 @@ def in_listing(listing: Listing, masks: bool) -> Found:
             inner = in_archive(local, file.parent, masks)
             found.inputs += inner.inputs
             found.passed_over += inner.passed_over
-        elif RESULT.search(file.name) and not (masks and "_water." in file.name) and has_one_band(listing, file):
+        elif (
+            RESULT.search(file.name)
+            and not (masks and "_water." in file.name)
+            and has_one_band(listing, file)
+        ):
             continue
         elif IMAGE_FILE.search(file.name) or (
             local and file.suffix.lower() == ".gpkg" and local.is_file() and holds_tiles(local)
@@ -80,7 +88,9 @@ def in_listing(listing: Listing, masks: bool) -> Found:
     products = [each for each in found.inputs if each.files and IMAGE not in each.files]
     dropped = dict.fromkeys(not_scenes(images, products))
     found.passed_over += [each.label for each in dropped]
-    found.inputs = sorted((each for each in found.inputs if each not in dropped), key=lambda each: each.name)
+    found.inputs = sorted(
+        (each for each in found.inputs if each not in dropped), key=lambda each: each.name
+    )
     return found
 
 
@@ -92,7 +102,9 @@ def in_archive(path: Path, folder: PurePosixPath, masks: bool) -> Found:
         return found
     short = [PurePosixPath(each.name).name for each in found.inputs]
     names = short if len(set(short)) == len(short) else [each.name for each in found.inputs]
-    found.inputs = [replace(each, name=str(stem / name)) for each, name in zip(found.inputs, names, strict=True)]
+    found.inputs = [
+        replace(each, name=str(stem / name)) for each, name in zip(found.inputs, names, strict=True)
+    ]
     return found
 
 
@@ -145,7 +157,9 @@ class Discovery:
         path = Path(given)
         if not os.path.lexists(path):
             raise UsageError(f"There is no file or folder {path}.")
-        return in_listing(Listing.of_folder(path), self.masks) if path.is_dir() else self.in_file(path)
+        return (
+            in_listing(Listing.of_folder(path), self.masks) if path.is_dir() else self.in_file(path)
+        )
 
 
 def find_inputs(paths: Iterable[str | Path], masks: bool = False) -> Found:
@@ -158,7 +172,9 @@ def find_inputs(paths: Iterable[str | Path], masks: bool = False) -> Found:
         for each in found.inputs:
             inputs.setdefault(each.identity, each)
     mapped = {each.label for each in inputs.values()}
-    return Found(list(inputs.values()), [name for name in dict.fromkeys(passed_over) if name not in mapped])
+    return Found(
+        list(inputs.values()), [name for name in dict.fromkeys(passed_over) if name not in mapped]
+    )
 
 
 def one_input(path: str | Path) -> Input:

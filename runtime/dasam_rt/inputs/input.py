@@ -46,7 +46,11 @@ class Address:
     @property
     def query_mark(self) -> str:
         """Tells apart URLs that differ in their query, other than in how they are signed."""
-        query = [pair for pair in parse_qsl(urlsplit(self.location).query) if not SIGNING.fullmatch(pair[0])]
+        query = [
+            pair
+            for pair in parse_qsl(urlsplit(self.location).query)
+            if not SIGNING.fullmatch(pair[0])
+        ]
         return "_" + hashlib.sha256(repr(sorted(query)).encode()).hexdigest()[:6] if query else ""
 
     @property

@@ -64,7 +64,9 @@ class Listing:
                 with tarfile.open(path) as tar:
                     names = [entry.name for entry in tar if entry.isfile()]
         except (OSError, EOFError, ValueError, zipfile.BadZipFile, tarfile.TarError) as error:
-            listing.problems[PurePosixPath()] = f"{path} is damaged or cut short ({first_line(error)})."
+            listing.problems[PurePosixPath()] = (
+                f"{path} is damaged or cut short ({first_line(error)})."
+            )
             return listing
         members = (PurePosixPath(name) for name in sorted(names) if not name.startswith("/"))
         listing.files = [member for member in members if all(map(visible, member.parts))]

@@ -26,7 +26,9 @@ def open_scene(given: Any, options: ReadOptions | None = None) -> Scene:
         source = describe(given if isinstance(given, Input) else one_input(given), options)
     else:
         address = Address(given.name)
-        source = BandSource(image_layout(HeldRaster.of_dataset(given), str(address), options, address.name))
+        source = BandSource(
+            image_layout(HeldRaster.of_dataset(given), str(address), options, address.name)
+        )
     try:
         return Scene(source, survey(source, options))
     finally:

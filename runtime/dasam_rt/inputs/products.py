@@ -54,11 +54,15 @@ def named_after(listing: Listing, home: PurePosixPath, stem: str, alone: bool) -
     return str(listing.root / home / stem), str(home / stem)
 
 
-def band_groups(listing: Listing) -> dict[tuple[PurePosixPath, str, str], list[tuple[str, PurePosixPath]]]:
+def band_groups(
+    listing: Listing,
+) -> dict[tuple[PurePosixPath, str, str], list[tuple[str, PurePosixPath]]]:
     """By folder, granule and what is left of the name: each file with its band, finest first."""
     groups = defaultdict(list)
     matches = ((BAND_FILE.fullmatch(file.name), file) for file in listing.files)
-    for found, file in sorted(((m, f) for m, f in matches if m), key=lambda pair: pair[0]["resolution"] or ""):
+    for found, file in sorted(
+        ((m, f) for m, f in matches if m), key=lambda pair: pair[0]["resolution"] or ""
+    ):
         home = sentinel2.product_folder(file)
         is_flag = plain(found["band"]) in CLOUD_MASKS
         if file.parent.name in SIDE_FOLDERS and (home is not None or is_flag):
@@ -67,17 +71,23 @@ def band_groups(listing: Listing) -> dict[tuple[PurePosixPath, str, str], list[t
             home = file.parent.parent if home is None else home
         stem = (found["before"].rstrip(" _.-") + found["after"].replace("_(Raw)", "")).strip(" _.-")
         granule = sentinel2.granule_of(file)
-        groups[file.parent if home is None else home, granule, "" if granule else stem].append((found["band"], file))
+        groups[file.parent if home is None else home, granule, "" if granule else stem].append(
+            (found["band"], file)
+        )
     return groups
 
 
-def is_one_scene(listing: Listing, members: list[tuple[str, PurePosixPath]], inside_product: bool) -> bool:
+def is_one_scene(
+    listing: Listing, members: list[tuple[str, PurePosixPath]], inside_product: bool
+) -> bool:
     """`tile_B04.tif` may be a whole picture of the square B04."""
     names = [name for name, _ in members]
     bands = [file for name, file in members if band_number(name) or by_words([name])]
     if not bands:
         return False
     evident = inside_product or landsat.FILE.fullmatch(bands[0].name)
+    if "_VCID_" in bands[0].name.upper():  # Landsat 7's two thermal files
+        return False
     return bool(evident or (len(set(names)) >= 2 and has_one_band(listing, bands[0])))
 
 
@@ -85,11 +95,17 @@ def band_file_products(listing: Listing) -> Iterator[Product]:
     by_folder = defaultdict(list)
     for file in listing.files:
         by_folder[file.parent].append(file)
-    groups = {key: members for key, members in band_groups(listing).items() if is_one_scene(listing, members, bool(key[1]))}
+    groups = {
+        key: members
+        for key, members in band_groups(listing).items()
+        if is_one_scene(listing, members, bool(key[1]))
+    }
     granules = defaultdict(set)
     for home, granule, stem in groups:
         granules[home].add(granule or stem)
-    sentinel2_metadata = {file.parent: file for file in listing.files if sentinel2.METADATA.fullmatch(file.name)}
+    sentinel2_metadata = {
+        file.parent: file for file in listing.files if sentinel2.METADATA.fullmatch(file.name)
+    }
     by_landsat_scene = defaultdict(list)
     for file in listing.files:
         if found := landsat.FILE.fullmatch(file.name):
@@ -97,8 +113,12 @@ def band_file_products(listing: Listing) -> Iterator[Product]:
 
     for (home, granule, stem), members in groups.items():
         files = {}
-        for name, file in sorted(members, key=lambda member: member[0].upper().startswith(("SRE", "TOA"))):
-            if not any(band_number(name) and band_number(name) == band_number(other) for other in files):
+        for name, file in sorted(
+            members, key=lambda member: member[0].upper().startswith(("SRE", "TOA"))
+        ):
+            if not any(
+                band_number(name) and band_number(name) == band_number(other) for other in files
+            ):
                 files.setdefault(name, file)
         first = members[0][1]
         claimed = [file for _, file in members] + by_landsat_scene.get((home, stem), [])

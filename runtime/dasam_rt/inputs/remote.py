@@ -116,7 +116,10 @@ def gdal_options() -> dict[str, Any]:
     """With no credentials in sight, buckets are read as public ones."""
     options = dict(GDAL_OPTIONS)
     amazon = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_ROLE_ARN", "AWS_NO_SIGN_REQUEST")
-    if not any(map(os.environ.get, amazon)) and not Path("~/.aws/credentials").expanduser().exists():
+    if (
+        not any(map(os.environ.get, amazon))
+        and not Path("~/.aws/credentials").expanduser().exists()
+    ):
         options["AWS_NO_SIGN_REQUEST"] = True
     if not any(name.startswith(("GS_", "GOOGLE_APPLICATION_")) for name in os.environ):
         options["GS_NO_SIGN_REQUEST"] = True

@@ -28,7 +28,11 @@ RASTER = re.compile(r"(?i)tiff?|jp2|jpe?g|png|vrt")
 def looks_like_an_item(address: Address) -> bool:
     if address.name.lower().endswith((".json", ".geojson")):
         return True
-    return address.is_remote and "/items/" in urlsplit(address.location).path and not RASTER.fullmatch(address.name.rpartition(".")[2])
+    return (
+        address.is_remote
+        and "/items/" in urlsplit(address.location).path
+        and not RASTER.fullmatch(address.name.rpartition(".")[2])
+    )
 
 
 def bands_of(asset: dict[str, Any]) -> list[dict[str, Any]]:
@@ -39,7 +43,10 @@ def bands_of(asset: dict[str, Any]) -> list[dict[str, Any]]:
         for band, described in zip(bands, each, strict=False):
             band.update(described)
     wanted = ("name", "common_name", "scale", "offset", "nodata")
-    return [{k.split(":")[-1]: v for k, v in band.items() if k.split(":")[-1] in wanted} for band in bands]
+    return [
+        {k.split(":")[-1]: v for k, v in band.items() if k.split(":")[-1] in wanted}
+        for band in bands
+    ]
 
 
 def address_of(href: str, base: Address, by_planetary_computer: bool) -> Address:
@@ -75,9 +82,15 @@ def input_of(item: dict[str, Any], base: Address, label: str) -> Input:
             files[name], described[name] = address_of(assets[key]["href"], base, signs), bands
     if not by_names(list(files), context):
         several = [key for key in assets if len(bands_of(assets[key])) >= 3]
-        keys = [key for key in WHOLE_IMAGES if key in assets] + several + list(assets) * (len(assets) == 1)
+        keys = (
+            [key for key in WHOLE_IMAGES if key in assets]
+            + several
+            + list(assets) * (len(assets) == 1)
+        )
         if not keys:
-            raise InputError(f"{label} has no red, green and blue assets, only: {', '.join(item['assets'])}.")
+            raise InputError(
+                f"{label} has no red, green and blue assets, only: {', '.join(item['assets'])}."
+            )
         files = {name: address for name, address in files.items() if plain(name) in CLOUD_MASKS}
         files[IMAGE] = address_of(assets[keys[0]]["href"], base, signs)
         described[IMAGE] = bands_of(assets[keys[0]])
@@ -88,7 +101,11 @@ def input_of(item: dict[str, Any], base: Address, label: str) -> Input:
 def read_items(address: Address) -> list[Input]:
     """One item, or a saved collection of them."""
     try:
-        stored = remote.fetch_json(address.location) if address.is_remote else json.loads(Path(address.location).read_bytes())
+        stored = (
+            remote.fetch_json(address.location)
+            if address.is_remote
+            else json.loads(Path(address.location).read_bytes())
+        )
         if stored.get("type") != "FeatureCollection":
             return [input_of(stored, address, str(address))]
         return [input_of(item, address, f"{address}#{item['id']}") for item in stored["features"]]
@@ -109,18 +126,24 @@ def search_area(area: "Features") -> dict[str, Any]:
     return dict(shapely.geometry.mapping(near(np.array([box]), (-180, -90, 180, 90))[0]))
 
 
-def pages(url: str, collection: str, dates: str | None, area: "Features") -> Iterator[dict[str, Any]]:
+def pages(
+    url: str, collection: str, dates: str | None, area: "Features"
+) -> Iterator[dict[str, Any]]:
     from pystac_client import Client
     from pystac_client.stac_api_io import StacApiIO
 
     transport = StacApiIO(max_retries=remote.retries(), timeout=remote.TIMEOUT_SECONDS)
     catalogue = Client.open(url, stac_io=transport)
     try:
-        found = catalogue.search(collections=[collection], datetime=dates, intersects=search_area(area), limit=PAGE)
+        found = catalogue.search(
+            collections=[collection], datetime=dates, intersects=search_area(area), limit=PAGE
+        )
     except Exception as error:
         if "datetime" not in str(error).lower() and not isinstance(error, ValueError):
             raise
-        raise UsageError(f"--dates takes a range such as 2024-01-01/2024-12-31, not '{dates}'.") from error
+        raise UsageError(
+            f"--dates takes a range such as 2024-01-01/2024-12-31, not '{dates}'."
+        ) from error
     yield from found.items_as_dicts()
 
 
@@ -133,7 +156,9 @@ def search(url: str, collection: str, dates: str | None, area: "Features") -> li
     try:
         for item in pages(url, collection, dates, area):
             if len(inputs) == MAX_ITEMS:
-                raise UsageError(f"The search finds over {MAX_ITEMS:,} items. Narrow --dates or --aoi.")
+                raise UsageError(
+                    f"The search finds over {MAX_ITEMS:,} items. Narrow --dates or --aoi."
+                )
             try:
                 inputs.append(input_of(item, base, str(item["id"])))
             except InputError as error:
@@ -141,7 +166,11 @@ def search(url: str, collection: str, dates: str | None, area: "Features") -> li
     except UsageError:
         raise
     except Exception as error:  # the client raises many kinds, and their text may hold a token
-        raise InputError(f"The catalogue at {base} cannot be searched ({first_line(error)}).") from None
+        raise InputError(
+            f"The catalogue at {base} cannot be searched ({first_line(error)})."
+        ) from None
     if not inputs:
-        raise InputError(f"{base} has no item of '{collection}' over {area.path} in {dates or 'any year'}.")
+        raise InputError(
+            f"{base} has no item of '{collection}' over {area.path} in {dates or 'any year'}."
+        )
     return sorted(inputs, key=lambda found: found.label)

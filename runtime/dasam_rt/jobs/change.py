@@ -60,7 +60,11 @@ class Change:
     zones: "Zones | None" = field(default=None, repr=False)
 
     def amount(self, name: str) -> str:
-        return area_text(self.square_metres[name]) if self.square_metres else f"{self.pixels[name]:,} pixels"
+        return (
+            area_text(self.square_metres[name])
+            if self.square_metres
+            else f"{self.pixels[name]:,} pixels"
+        )
 
     def polygons(self) -> Any:
         """`change.gpkg` as a GeoDataFrame."""
@@ -105,11 +109,17 @@ class Comparison:
         if os.path.lexists(self.path) and not self.options.overwrite:
             state, tags = inspect(self.path)
             if state != "own":
-                raise in_the_way(self.plan, self.path.name, "has been changed, or is not from DASAM")
+                raise in_the_way(
+                    self.plan, self.path.name, "has been changed, or is not from DASAM"
+                )
             if tags[RESULT_TAG] != self.fingerprint:
-                raise in_the_way(self.plan, self.path.name, "is from other inputs, model or settings")
+                raise in_the_way(
+                    self.plan, self.path.name, "is from other inputs, model or settings"
+                )
         self.files.claim(self.folder_files(), self.options.overwrite)
-        for task in self.images if self.plan.ledger.folder.exists() and not self.options.overwrite else ():
+        for task in (
+            self.images if self.plan.ledger.folder.exists() and not self.options.overwrite else ()
+        ):
             outcome = prepare(task, self.plan)
             if isinstance(outcome, Result) and outcome.cause:
                 raise InputError(outcome.cause)
@@ -140,7 +150,9 @@ class Comparison:
         read: Reader = first.read
         if self.options.min_area:
             read = self.without_specks(read)
-            draft = stack.enter_context(closing(Draft(self.place, CHANGE, self.plan.ledger.scratch)))
+            draft = stack.enter_context(
+                closing(Draft(self.place, CHANGE, self.plan.ledger.scratch))
+            )
         tally = Tally(self.place, tuple(CLASSES.values()))
         thumbnail = Thumbnail(self.window, LARGEST)
         for window in self.window.cells(CELL, CELL):
@@ -154,11 +166,16 @@ class Comparison:
         legend = ", ".join(f"{value} {name}" for name, value in CLASSES.items())
         draft.publish(self.path, {RESULT_TAG: self.fingerprint, "DASAM_CLASSES": legend})
 
-        rows = [(name, value, tally.square_metres(value), tally.pixels[value]) for name, value in CLASSES.items()]
+        rows = [
+            (name, value, tally.square_metres(value), tally.pixels[value])
+            for name, value in CLASSES.items()
+        ]
         with self.files.writing(TABLE) as partial:
             write_csv(partial, ("class", "value", "area_m2", "pixels"), rows)
         areas = {name: area for name, _, area, _ in rows if area is not None}
-        change = Change(self.path, {name: pixels for name, _, _, pixels in rows}, areas or None, self.zones)
+        change = Change(
+            self.path, {name: pixels for name, _, _, pixels in rows}, areas or None, self.zones
+        )
         if POLYGONS in self.folder_files():
             self.write_polygons(draft.read)
         if self.zones:
@@ -202,14 +219,22 @@ class Comparison:
         }
         areas = np.stack(list(columns.values()), axis=1).round(2).tolist()
         with self.files.writing(ZONES, self.fingerprint) as partial:
-            write_csv(partial, ("zone", *columns), ([name, *each] for name, each in zip(zones.names, areas, strict=True)))
+            write_csv(
+                partial,
+                ("zone", *columns),
+                ([name, *each] for name, each in zip(zones.names, areas, strict=True)),
+            )
 
-    def write_report(self, change: Change, thumbnail: Thumbnail, masks: list[Masks], results: list[Result]) -> None:
+    def write_report(
+        self, change: Change, thumbnail: Thumbnail, masks: list[Masks], results: list[Result]
+    ) -> None:
         ledger = self.plan.ledger
         for task in (task for task in self.tasks if task not in self.images):
             for ending in ("tif", "png"):  # of an image that was compared here before
                 record = ledger.record(f"{task.name}_water.{ending}")
-                is_input = record and any(os.path.samefile(m.label, ledger.folder / record.result.mask) for m in masks)  # noqa: PTH121
+                is_input = record and any(
+                    os.path.samefile(m.label, ledger.folder / record.result.mask) for m in masks
+                )  # noqa: PTH121
                 if record and not record.edited and not is_input:
                     ledger.remove(record.result.mask)
         story = Story(ledger, results, [task.identity for task in self.images])
@@ -217,10 +242,19 @@ class Comparison:
         if self.images or self.files.is_own(SUMMARY):
             story.write_summary()
         # The imagery lies under the map only where it was mapped on the same grid.
-        on_this_grid = [r for r, task in zip(results, self.images, strict=True) if (task.onto or task.opened.place).same_as(self.place)]  # type: ignore[union-attr]
+        on_this_grid = [
+            r
+            for r, task in zip(results, self.images, strict=True)
+            if (task.onto or task.opened.place).same_as(self.place)
+        ]  # type: ignore[union-attr]
         picture = ledger.preview(on_this_grid[-1])[0] if on_this_grid else ""
-        totals = {name.capitalize(): change.amount(name) for name in ("gained", "lost", "kept", "not observed")}
-        notes = [f"From {self.tasks[0].label} to {self.tasks[1].label}. Ground under cloud on either date is not observed."]
+        totals = {
+            name.capitalize(): change.amount(name)
+            for name in ("gained", "lost", "kept", "not observed")
+        }
+        notes = [
+            f"From {self.tasks[0].label} to {self.tasks[1].label}. Ground under cloud on either date is not observed."
+        ]
         figure = Figure("Change", picture, encode_overlay(thumbnail.values, CHANGE), CHANGE)
         story.write_report(Page("Change in water", totals, notes, figure), results)
 
@@ -246,14 +280,19 @@ def compare(
     """Each date is an image, a product, a URL or a water mask. The map is on the grid of `before`."""
     options = options or MapOptions()
     inputs = {"before": one_input(before), "after": one_input(after)}
-    tasks = [dated_task(name, [(found, open_image_or_mask(found, options.read))]) for name, found in inputs.items()]
+    tasks = [
+        dated_task(name, [(found, open_image_or_mask(found, options.read))])
+        for name, found in inputs.items()
+    ]
     places = [task.opened.place for task in tasks if task.opened]
     check_comparable(places, [task.label for task in tasks])
     first = places[0]
     if not (extent_on(first, places[1]) & first.whole).area:
         raise nothing_shared(tasks)
     if (options.min_area or options.polygons or options.smooth) and not first.metres:
-        raise InputError(f"{tasks[0].label} has no coordinate system, which --min-area and --polygons need.")
+        raise InputError(
+            f"{tasks[0].label} has no coordinate system, which --min-area and --polygons need."
+        )
 
     bundle = Bundle.open(model)
     # A body that grew past --min-area would be all gain, so that is for the change and not the masks.
@@ -273,6 +312,14 @@ def compare(
         results = map_dates(comparison.images, plan, bundle, backend, lambda done: None)
         for result in (result for result in results if result.cause):
             raise InputError(f"Nothing was compared, since {result.input} could not be mapped.")
-        mapped = {task: plan.ledger.folder / result.mask for task, result in zip(comparison.images, results, strict=True)}
-        files = [task.opened.files if isinstance(task.opened, Masks) else [MaskFile.at(mapped[task])] for task in tasks]
-        return comparison.write([stack.enter_context(closing(Masks(each, first))) for each in files], results, stack)
+        mapped = {
+            task: plan.ledger.folder / result.mask
+            for task, result in zip(comparison.images, results, strict=True)
+        }
+        files = [
+            task.opened.files if isinstance(task.opened, Masks) else [MaskFile.at(mapped[task])]
+            for task in tasks
+        ]
+        return comparison.write(
+            [stack.enter_context(closing(Masks(each, first))) for each in files], results, stack
+        )

@@ -84,7 +84,9 @@ def is_untouched(path: Path) -> bool:
     try:
         if path.suffix == ".html":
             page = path.read_bytes()
-            return b"<title>Water report</title>" in page[:600] and page.rstrip().endswith(b"</html>")
+            return b"<title>Water report</title>" in page[:600] and page.rstrip().endswith(
+                b"</html>"
+            )
         return polygons_are_untouched(path) if path.suffix == ".gpkg" else table_is_untouched(path)
     except (OSError, ValueError, KeyError, IndexError, csv.Error, sqlite3.Error):
         return False
@@ -92,7 +94,10 @@ def is_untouched(path: Path) -> bool:
 
 def fingerprint(source: Any, paths: list[str], settings: tuple[Any, ...]) -> str:
     """What that version made of a single image, a model and its settings."""
-    files = [(Path(path).name, Path(path).stat().st_size, Path(path).stat().st_mtime_ns) for path in paths]
+    files = [
+        (Path(path).name, Path(path).stat().st_size, Path(path).stat().st_mtime_ns)
+        for path in paths
+    ]
     bands = zip(source.layout.bands[:3], source.radiometry.scalings, strict=False)
     layers = [(band.number, *scaling, band.nodata) for band, scaling in bands]
     place = source.place

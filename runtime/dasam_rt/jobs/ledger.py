@@ -59,7 +59,9 @@ def outline_of(place: Place, window: Window) -> list[list[float]]:
     if not place.crs:
         return []
     columns, rows = Place(window.shape).edge(inset=0.25)
-    return [values[::4].tolist() for values in place.to_map(columns + window.left, rows + window.top)]
+    return [
+        values[::4].tolist() for values in place.to_map(columns + window.left, rows + window.top)
+    ]
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class Ledger:
             seals, body, pictures = text.splitlines()
             stored = json.loads(body)
             if stored.pop("format") > FORMAT:
-                raise UsageError(f"{self.folder} is from a newer DASAM. Upgrade, or choose another -o.")
+                raise UsageError(
+                    f"{self.folder} is from a newer DASAM. Upgrade, or choose another -o."
+                )
             if seals != f"{digest_of(body)} {hashlib.sha256(pictures.encode()).hexdigest()[:24]}":
                 return None
             return Record(**stored | {"result": Result(**stored["result"])}), pictures
@@ -155,7 +159,9 @@ class Ledger:
         self.repairs[mask] = replace(record, stamps=record.stamps | {mask: now}), preview
         return self.repairs[mask][0]
 
-    def from_mask(self, mask: str, tags: dict[str, str], known: Record | None, edited: bool) -> tuple[Record, str]:
+    def from_mask(
+        self, mask: str, tags: dict[str, str], known: Record | None, edited: bool
+    ) -> tuple[Record, str]:
         stated: dict[str, Any] = {name: tags.get(f"DASAM_{name.upper()}", "") for name in TAGGED}
         stated["threshold"] = float(stated["threshold"]) if stated["threshold"] else None
         result = Result(status="done", mask=mask, **stated | {"input": stated["input"] or mask})
@@ -171,13 +177,26 @@ class Ledger:
         result = tally.added_to(result)
         # A mask of 0.3.0 has no digest, so an edit shows only in its counts.
         if known and not known.stamps:
-            edited |= (result.water_pixels, result.observed_pixels) != (known.result.water_pixels, known.result.observed_pixels)
+            edited |= (result.water_pixels, result.observed_pixels) != (
+                known.result.water_pixels,
+                known.result.observed_pixels,
+            )
         elif known and known.edited and known.settings == earlier.SETTINGS:
             edited = True
         base = known or Record(
-            result, tags[RESULT_TAG], tags.get(SETTINGS_TAG, earlier.SETTINGS), os.path.realpath(result.input), rebuilt=True
+            result,
+            tags[RESULT_TAG],
+            tags.get(SETTINGS_TAG, earlier.SETTINGS),
+            os.path.realpath(result.input),
+            rebuilt=True,
         )
-        record = replace(base, result=result, crs=place.crs, outline=outline_of(place, place.whole), edited=edited)
+        record = replace(
+            base,
+            result=result,
+            crs=place.crs,
+            outline=outline_of(place, place.whole),
+            edited=edited,
+        )
         return record, encode_overlay(thumbnail.values, MASK)
 
     def records(self) -> list[Record]:
@@ -192,7 +211,9 @@ class Ledger:
             else:
                 self.void.append(path)
         if damaged:
-            names = (path for ending in ("tif", "png") for path in self.folder.rglob(f"*_water.{ending}"))
+            names = (
+                path for ending in ("tif", "png") for path in self.folder.rglob(f"*_water.{ending}")
+            )
             own = (path for path in names if self.owner_of(path) == self.folder)
             masks |= {path.relative_to(self.folder).as_posix() for path in own}
         return [record for mask in sorted(masks) if (record := self.readable(mask))]
@@ -258,7 +279,9 @@ class Ledger:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            logging.getLogger("dasam").info(f"Waiting for another run that is writing to {self.folder}.")
+            logging.getLogger("dasam").info(
+                f"Waiting for another run that is writing to {self.folder}."
+            )
             lock.acquire()
         try:
             if running.exists():

@@ -32,7 +32,9 @@ from dasam_rt.scene.masks import CELL, Masks
 from dasam_rt.scene.source import BandSource
 from dasam_rt.threads import in_order
 
-PROBABILITY_STEPS = 1024  # rounded up to these, a probability packs well and stays on its side of 0.5
+PROBABILITY_STEPS = (
+    1024  # rounded up to these, a probability packs well and stays on its side of 0.5
+)
 
 
 class Progress(NamedTuple):
@@ -49,7 +51,9 @@ class Writer:
         self.started = time.time()
         self.written = 0  # pixels
         self.picture = Thumbnail(work.window, plan.preview_side, GREY)
-        self.probability = Draft(self.place, PROBABILITY, plan.ledger.scratch) if work.probability else None
+        self.probability = (
+            Draft(self.place, PROBABILITY, plan.ledger.scratch) if work.probability else None
+        )
         self.start_mask()
 
     def start_mask(self) -> None:
@@ -115,7 +119,9 @@ class Writer:
         result = self.tally.added_to(replace(work.record.result, status="done", seconds=seconds))
         names = [name, *[probability_name(name)] * work.probability]
         stamps = {each: stamp(ledger.folder / each) for each in names}
-        record = replace(work.record, result=result, stamps=stamps, outline=outline_of(self.place, work.window))
+        record = replace(
+            work.record, result=result, stamps=stamps, outline=outline_of(self.place, work.window)
+        )
         picture = encode_picture(self.picture.values) if work.job else ""
         ledger.keep(record, [picture, encode_overlay(self.overlay.values, MASK)])
         return result
@@ -162,12 +168,21 @@ def map_scenes(
                 yield Notice(item)
 
     cores = usable_cores()
-    with ThreadPoolExecutor(cores, "dasam-finish") as finishers, closing(segmenter.stream(jobs(), remote)) as events:  # type: ignore[type-var]
+    with (
+        ThreadPoolExecutor(cores, "dasam-finish") as finishers,
+        closing(segmenter.stream(jobs(), remote)) as events,
+    ):  # type: ignore[type-var]
         try:
             for event in events:
                 if isinstance(event, Notice):
                     item = event.value
-                    finishing.append(finishers.submit(Writer(item, plan).finish if isinstance(item, Work) else partial(replace, item)))
+                    finishing.append(
+                        finishers.submit(
+                            Writer(item, plan).finish
+                            if isinstance(item, Work)
+                            else partial(replace, item)
+                        )
+                    )
                 elif isinstance(event, Finished):
                     writer = writer or Writer(works[event.job], plan)
                     finishing.append(finishers.submit(writer.finish, error or event.error))

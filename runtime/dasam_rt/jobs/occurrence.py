@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 class Occurrence:
     """Goes through the ground a window at a time, and through the dates one at a time."""
 
-    def __init__(self, masks: Sequence[MaskFile], place: Place, area: "Area | None", scratch: Path) -> None:
+    def __init__(
+        self, masks: Sequence[MaskFile], place: Place, area: "Area | None", scratch: Path
+    ) -> None:
         self.dates = [Masks([mask], place) for mask in masks]
         self.place = place
         self.area = area
@@ -60,7 +62,9 @@ class Occurrence:
                 tally.add(window, values, inside)
                 add_areas(self.zone_areas[date], covers, values)
             # Rounded, but 0 is never and 100 is always.
-            percent = np.clip(np.rint(wet * np.float32(100) / np.maximum(seen, 1)), wet > 0, 99 + (wet == seen))
+            percent = np.clip(
+                np.rint(wet * np.float32(100) / np.maximum(seen, 1)), wet > 0, 99 + (wet == seen)
+            )
             shares = np.where(seen > 0, percent, UNOBSERVED).astype(np.uint8)
             self.shares.write(window, shares)
             self.counts.write(window, seen)
@@ -69,7 +73,12 @@ class Occurrence:
     def bodies(self, least: float) -> Bodies:
         """Ground that was ever water, with the largest body first."""
         parts, labels, count = [], [np.zeros(0, np.intp)], 0
-        for found in find_bodies(self.shares.read, self.place.whole, lambda share: (share > 0) & (share <= 100), bool(least)):
+        for found in find_bodies(
+            self.shares.read,
+            self.place.whole,
+            lambda share: (share > 0) & (share <= 100),
+            bool(least),
+        ):
             kept = found.chosen((found.areas(self.place) >= least) | found.flagged(found.runs.cut))
             parts.append(kept.runs)
             labels.append(kept.labels + count)
@@ -95,7 +104,9 @@ class Occurrence:
         lengths = runs.stops - runs.starts
         each = runs.areas(self.place) / lengths
         columns = (*pixels.T, lengths - pixels.sum(axis=1))
-        return np.stack([np.bincount(bodies.labels, counts * each, len(bodies)) for counts in columns], axis=1)
+        return np.stack(
+            [np.bincount(bodies.labels, counts * each, len(bodies)) for counts in columns], axis=1
+        )
 
     def close(self) -> None:
         self.shares.close()

@@ -24,11 +24,18 @@ def earlier_neighbours(records: Sequence[Record]) -> Iterator[list[int]]:
                 if abs(x[-1] - x[0]) > 180:  # it runs round a pole
                     x, y = np.append(x, [x[-1], x[0]]), np.append(y, [90 * np.sign(y[0])] * 2)
             known = np.isfinite(x) & np.isfinite(y)
-            shapes[index] = shapely.polygons(np.stack([x, y], axis=1)[known]) if known.sum() > 3 else shapes[index]
+            shapes[index] = (
+                shapely.polygons(np.stack([x, y], axis=1)[known])
+                if known.sum() > 3
+                else shapes[index]
+            )
     period = systems.x_period(placed[0].crs) if shared and placed else 360
     tree = shapely.STRtree(shapes)
     for index, shape in enumerate(shapes):
-        turns = [shapely.transform(shape, lambda xy, by=by: xy + (by, 0)) for by in ((-period, period) if period else ())]
+        turns = [
+            shapely.transform(shape, lambda xy, by=by: xy + (by, 0))
+            for by in ((-period, period) if period else ())
+        ]
         found = tree.query([shape, *turns], "intersects")[1]
         yield sorted(set(found[found < index].tolist()))
 

@@ -44,12 +44,20 @@ class Plan:
     @property
     def basic_settings(self) -> tuple[object, ...]:
         options = self.options
-        return self.model_id, self.threshold, options.read.stretch, float(options.min_area), options.fast
+        return (
+            self.model_id,
+            self.threshold,
+            options.read.stretch,
+            float(options.min_area),
+            options.fast,
+        )
 
     @cached_property
     def settings(self) -> str:
         """The choice of bands is not among them: it shows in what a source says of itself."""
-        return digest_of(self.basic_settings, self.options.read.cloud_mask, self.aoi and self.aoi.digest)
+        return digest_of(
+            self.basic_settings, self.options.read.cloud_mask, self.aoi and self.aoi.digest
+        )
 
     def area_on(self, place: Place) -> "Area | None":
         if not self.aoi:
@@ -95,7 +103,9 @@ def is_of_this_input(record: Record, task: Task) -> bool:
     return record.identity == task.identity or record.rebuilt or not os.path.exists(record.identity)  # noqa: PTH110
 
 
-def is_from_the_last_version(record: Record, task: Task, source: Source | Masks, plan: Plan) -> bool:
+def is_from_the_last_version(
+    record: Record, task: Task, source: Source | Masks, plan: Plan
+) -> bool:
     """Its results stand, though today's would differ, until the user asks for new ones."""
     if record.settings != earlier.SETTINGS or plan.options.overwrite or plan.aoi:
         return False
@@ -118,7 +128,9 @@ def probability_state(plan: Plan, mask: str, record: Record | None) -> str:
     return "current" if record and tags[RESULT_TAG] == record.fingerprint else "stale"
 
 
-def check_replaceable(plan: Plan, task: Task, mask: str, record: Record | None, same: bool, remote: bool) -> None:
+def check_replaceable(
+    plan: Plan, task: Task, mask: str, record: Record | None, same: bool, remote: bool
+) -> None:
     if not record:
         if os.path.lexists(plan.ledger.folder / mask):
             raise in_the_way(plan, mask, "is damaged, or is not from DASAM")
@@ -141,9 +153,13 @@ def decide(task: Task, source: Source | Masks, plan: Plan) -> Work | Result:
     record = ledger.record(mask)
     same = False
     if record and is_of_this_input(record, task):
-        same = record.fingerprint == fingerprint or is_from_the_last_version(record, task, source, plan)
+        same = record.fingerprint == fingerprint or is_from_the_last_version(
+            record, task, source, plan
+        )
     probability = probability_state(plan, mask, record)
-    probability_is_right = probability == "current" or (probability != "stale" and not options.probability)
+    probability_is_right = probability == "current" or (
+        probability != "stale" and not options.probability
+    )
     if record and same and probability_is_right and not (record.edited or record.rebuilt):
         return replace(record.result, status="skipped", input=task.label)
 
@@ -167,7 +183,9 @@ def decide(task: Task, source: Source | Masks, plan: Plan) -> Work | Result:
         if task.onto:
             source = Mosaic([source], task.label, task.onto)
         scene = Scene(source, rendering)
-        job = Job(scene, plan.tiling.grid(scene.shape, scene.shrink, options.fast), place.whole, area)
+        job = Job(
+            scene, plan.tiling.grid(scene.shape, scene.shrink, options.fast), place.whole, area
+        )
         marked = source.radiometry.clouds_marked
         planned = replace(
             planned,
@@ -178,9 +196,19 @@ def decide(task: Task, source: Source | Masks, plan: Plan) -> Work | Result:
             infrared=str(rendering.infrared or "none"),
         )
     members = [found.identity for found in task.inputs] if task.identity == "mosaic" else []
-    new = Record(planned, fingerprint, plan.settings, task.identity, {}, task.content, members, place.crs)
+    new = Record(
+        planned, fingerprint, plan.settings, task.identity, {}, task.content, members, place.crs
+    )
     # A probability that is there is made again, so that it never belongs to another mask.
-    return Work(task, source, job, area, new, bool(job) and (options.probability or probability != "absent"), replaces)
+    return Work(
+        task,
+        source,
+        job,
+        area,
+        new,
+        bool(job) and (options.probability or probability != "absent"),
+        replaces,
+    )
 
 
 def prepare(task: Task, plan: Plan) -> Work | Result:

@@ -57,7 +57,9 @@ class Local:
         self.segmenter.backend.close()
 
 
-def executor_for(bundle: Bundle, backend: "str | Backend | Executor | None", batch: int | None) -> Executor:
+def executor_for(
+    bundle: Bundle, backend: "str | Backend | Executor | None", batch: int | None
+) -> Executor:
     if backend is None or isinstance(backend, str | Backend):
         return Local(Segmenter(bundle, backend, batch))
     return backend
@@ -73,7 +75,9 @@ def found_in(paths: Paths, masks: bool = False) -> list[Input]:
             "To map one, name it."
         )
     if not found.inputs:
-        raise UsageError(f"There are no images in {', '.join(str(Address(str(each))) for each in given)}.")
+        raise UsageError(
+            f"There are no images in {', '.join(str(Address(str(each))) for each in given)}."
+        )
     return found.inputs
 
 
@@ -85,7 +89,15 @@ def make_plan(out: str | Path, options: MapOptions, bundle: Bundle, scenes: int)
         aoi = Features.read(options.aoi)
     manifest = bundle.manifest
     threshold = options.threshold or manifest.threshold
-    return Plan(Ledger(Path(out)), options, threshold, manifest.model_id, manifest.tiling, preview_side(scenes), aoi)
+    return Plan(
+        Ledger(Path(out)),
+        options,
+        threshold,
+        manifest.model_id,
+        manifest.tiling,
+        preview_side(scenes),
+        aoi,
+    )
 
 
 def read_zones(options: MapOptions) -> "Zones | None":
@@ -96,12 +108,22 @@ def read_zones(options: MapOptions) -> "Zones | None":
     return Zones.read(options.zones, options.zone_field)
 
 
-def protect_inputs(plan: Plan, inputs: Iterable[Input], stems: Iterable[str], names: Iterable[str]) -> None:
+def protect_inputs(
+    plan: Plan, inputs: Iterable[Input], stems: Iterable[str], names: Iterable[str]
+) -> None:
     """No option lets a result replace an input. `stems` are of tasks, and `names` of other files."""
     folder = os.path.realpath(plan.ledger.folder)
     endings = ("_water.tif", "_water.png", "_probability.tif")
-    results = {os.path.join(folder, name) for name in (*names, *(stem + end for stem in stems for end in endings))}  # noqa: PTH118
-    files = [address.location for found in inputs for address in found.files.values() if not address.is_remote]
+    results = {
+        os.path.join(folder, name)
+        for name in (*names, *(stem + end for stem in stems for end in endings))
+    }  # noqa: PTH118
+    files = [
+        address.location
+        for found in inputs
+        for address in found.files.values()
+        if not address.is_remote
+    ]
     for file in (*files, *(str(path) for path in (plan.options.aoi, plan.options.zones) if path)):
         if os.path.realpath(file) in results:
             raise UsageError(f"A result would replace the input {file}. Choose another -o.")
@@ -165,7 +187,11 @@ class Run:
 
         def place_of(task: Task) -> Any:
             try:
-                task.opened = task.open(self.options.read) if self.options.mosaic else open_closed(task.inputs[0], self.options.read)
+                task.opened = (
+                    task.open(self.options.read)
+                    if self.options.mosaic
+                    else open_closed(task.inputs[0], self.options.read)
+                )
             except Exception:  # it fails again in its turn, by name
                 return None
             return task.opened.place if task.opened.place.metres else None
@@ -174,13 +200,21 @@ class Run:
         known = [place for place in places if place]
         for features in (self.plan.aoi, self.zones and self.zones.features):
             if features and not known and all(task.opened for task in self.tasks):
-                raise InputError(f"{features.path} cannot be laid over images with no coordinate system.")
+                raise InputError(
+                    f"{features.path} cannot be laid over images with no coordinate system."
+                )
             if features:
                 check_reached(features, known)
         areas = [self.plan.area_on(place) if place else None for place in places]
-        kept = [task for task, area in zip(self.tasks, areas, strict=True) if not area or area.window.area]
+        kept = [
+            task
+            for task, area in zip(self.tasks, areas, strict=True)
+            if not area or area.window.area
+        ]
         if len(kept) < len(self.tasks):
-            log.info(f"Outside the area of interest, and left out: {len(self.tasks) - len(kept):,} of the inputs.")
+            log.info(
+                f"Outside the area of interest, and left out: {len(self.tasks) - len(kept):,} of the inputs."
+            )
         self.tasks = kept
 
     def dry_run(self) -> Iterator[Result]:
@@ -192,7 +226,9 @@ class Run:
 
     def folder_files(self) -> list[str]:
         """Those that this run keeps true. Polygons that are there are, whether or not it asks."""
-        polygons = self.options.polygons or self.options.smooth or self.ledger.files.is_own(POLYGONS)
+        polygons = (
+            self.options.polygons or self.options.smooth or self.ledger.files.is_own(POLYGONS)
+        )
         return [SUMMARY, REPORT, *[POLYGONS] * polygons, *[ZONES] * bool(self.zones)]
 
     def check_folder(self) -> None:
@@ -201,7 +237,9 @@ class Run:
         names = self.folder_files()
         if POLYGONS in names and not overwrite and not files.is_free(POLYGONS):
             origin = Story(self.ledger).polygons_origin(self.options.smooth)
-            if files.was_made_from(POLYGONS, origin) and all(r.status != "planned" for r in self.dry_run()):
+            if files.was_made_from(POLYGONS, origin) and all(
+                r.status != "planned" for r in self.dry_run()
+            ):
                 names.remove(POLYGONS)
         files.claim(names, overwrite)
 
@@ -212,7 +250,9 @@ class Run:
         moved = {
             tuple(record.content): record
             for record in records
-            if record.content and os.path.isabs(record.identity) and not os.path.exists(record.identity)  # noqa: PTH110, PTH117
+            if record.content
+            and os.path.isabs(record.identity)
+            and not os.path.exists(record.identity)  # noqa: PTH110, PTH117
         }
         claimed = {task.identity for task in self.tasks}
         names = {task.name for task in self.tasks}
@@ -230,10 +270,17 @@ class Run:
         refused = {}
         waiting = self.former_records()
         while waiting:
-            def target(task: Task, record: Record) -> Path:
-                return self.ledger.folder / (task.name + record.result.mask.removeprefix(record.name))
 
-            free = [task for task, record in waiting.items() if not os.path.lexists(target(task, record))]
+            def target(task: Task, record: Record) -> Path:
+                return self.ledger.folder / (
+                    task.name + record.result.mask.removeprefix(record.name)
+                )
+
+            free = [
+                task
+                for task, record in waiting.items()
+                if not os.path.lexists(target(task, record))
+            ]
             for task in free or list(waiting):
                 record = waiting.pop(task)
                 unchanged = record.settings in (self.plan.settings, "0.3.0") and not record.edited
@@ -242,7 +289,12 @@ class Run:
                 elif self.options.overwrite:
                     self.ledger.remove(record.result.mask)
                 else:
-                    refused[task] = failure(task, in_the_way(self.plan, record.result.mask, "is an earlier result of this input"))
+                    refused[task] = failure(
+                        task,
+                        in_the_way(
+                            self.plan, record.result.mask, "is an earlier result of this input"
+                        ),
+                    )
         return refused
 
     def execute(
@@ -262,7 +314,13 @@ class Run:
                 log.warning(f"Failed: {refusal.cause}")
             results = list(refused.values())
             try:
-                gather_results(executor, [task for task in self.tasks if task not in refused], self.plan, results, progress)
+                gather_results(
+                    executor,
+                    [task for task in self.tasks if task not in refused],
+                    self.plan,
+                    results,
+                    progress,
+                )
             finally:  # after Ctrl-C too, so that the folder tells of all that was finished
                 order = {task.label: (number, task) for number, task in enumerate(self.tasks)}
                 results.sort(key=lambda result: order[result.input][0])
@@ -278,7 +336,9 @@ class Run:
         for task, result in zip(tasks, results, strict=True):
             record = self.ledger.record(result.mask) if result.status == "skipped" else None
             if record and (record.identity, record.result.input) != (task.identity, task.label):
-                renamed = replace(record, identity=task.identity, result=replace(record.result, input=task.label))
+                renamed = replace(
+                    record, identity=task.identity, result=replace(record.result, input=task.label)
+                )
                 self.ledger.repairs[result.mask] = renamed, self.ledger.preview(result)
 
     def tell(self, story: Story) -> None:
@@ -287,17 +347,27 @@ class Run:
         story.write_summary()
         story.write_report(story.page())
         asked = self.options.polygons or self.options.smooth
-        smooth = self.options.smooth if asked else any(m.name.endswith("smooth") for m in files.markers_of(POLYGONS))
+        smooth = (
+            self.options.smooth
+            if asked
+            else any(m.name.endswith("smooth") for m in files.markers_of(POLYGONS))
+        )
         current = files.was_made_from(POLYGONS, story.polygons_origin(smooth))
-        if POLYGONS in names and not (current and (files.is_own(POLYGONS) or not self.options.overwrite)):
+        if POLYGONS in names and not (
+            current and (files.is_own(POLYGONS) or not self.options.overwrite)
+        ):
             story.write_polygons(smooth)
         elif not current and files.markers_of(POLYGONS) and (files.folder / POLYGONS).exists():
-            log.warning(f"{files.folder / POLYGONS} has been edited, so it is left as it is, without this run's changes.")
+            log.warning(
+                f"{files.folder / POLYGONS} has been edited, so it is left as it is, without this run's changes."
+            )
         if self.zones:
             story.write_zones(self.zones)
         elif files.is_own(ZONES) and not files.was_made_from(ZONES, story.origin):
             files.remove(ZONES)
-            log.warning(f"{files.folder / ZONES} was of the masks before this run. Add --zones to make it again.")
+            log.warning(
+                f"{files.folder / ZONES} was of the masks before this run. Add --zones to make it again."
+            )
 
     def polygons(self) -> Any:
         """`water.gpkg` as a GeoDataFrame."""

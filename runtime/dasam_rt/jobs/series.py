@@ -101,7 +101,9 @@ class History:
 
     def bodies(self) -> Any:
         """A GeoDataFrame with a row for each water body and date."""
-        return read_polygons(self.folder / BODIES).merge(read_table(self.folder / BODY_TABLE), on="body")
+        return read_polygons(self.folder / BODIES).merge(
+            read_table(self.folder / BODY_TABLE), on="body"
+        )
 
     def zone_table(self) -> Any:
         """`zones.csv` as a GeoDataFrame."""
@@ -148,14 +150,18 @@ class Series:
             try:
                 source = open_image_or_mask(found, self.options.read)
                 if not source.place.metres:
-                    raise InputError(f"{found.label} has no coordinate system, which a series needs.")
+                    raise InputError(
+                        f"{found.label} has no coordinate system, which a series needs."
+                    )
                 return date_of(found, tags_of(source)), source
             except Exception as error:  # whatever is wrong with one input must not stop the others
                 return error
 
         by_date = defaultdict(list)
         places = []
-        for found, outcome in zip(inputs, in_order(opened, inputs, opening_threads(inputs)), strict=True):
+        for found, outcome in zip(
+            inputs, in_order(opened, inputs, opening_threads(inputs)), strict=True
+        ):
             if isinstance(outcome, Exception):
                 self.fail(found.label, outcome)
                 continue
@@ -174,7 +180,9 @@ class Series:
             except InputError as error:
                 self.fail(parts[0][0].label, error)
         if not tasks:
-            raise InputError(self.failures[0].cause if len(self.failures) == 1 else "No input can be used.")
+            raise InputError(
+                self.failures[0].cause if len(self.failures) == 1 else "No input can be used."
+            )
         return tasks
 
     def dated_masks(self, records: list[Record]) -> dict[str, MaskFile]:
@@ -187,14 +195,18 @@ class Series:
 
     def check_folder(self) -> None:
         overwrite = self.options.overwrite
-        self.ledger.files.claim([SUMMARY, REPORT, TABLE, BODIES, BODY_TABLE, *[ZONES] * bool(self.zones)], overwrite)
+        self.ledger.files.claim(
+            [SUMMARY, REPORT, TABLE, BODIES, BODY_TABLE, *[ZONES] * bool(self.zones)], overwrite
+        )
         for name in (SHARES, COUNTS) * (not overwrite):
             path = self.ledger.folder / name
             if os.path.lexists(path) and inspect(path)[0] != "own":
                 raise in_the_way(self.plan, name, "has been changed, or is not from DASAM")
 
     def execute(
-        self, backend: str | Backend | Executor | None = None, progress: OnProgress = lambda done: None
+        self,
+        backend: str | Backend | Executor | None = None,
+        progress: OnProgress = lambda done: None,
     ) -> History:
         """Maps the dates that the folder lacks, and sums up all that it then holds."""
         self.check_folder()
@@ -202,7 +214,11 @@ class Series:
             # The dates that are here come first, so that a new one does not move the grid.
             masks = self.dated_masks(self.ledger.records())
             if self.options.overwrite:
-                masks = {date: mask for date, mask in masks.items() if all(task.date != date for task in self.tasks)}
+                masks = {
+                    date: mask
+                    for date, mask in masks.items()
+                    if all(task.date != date for task in self.tasks)
+                }
             sources = [*masks.values(), *(task.opened for task in self.tasks if task.opened)]
             places = [source.place for source in sources]
             check_comparable(places, [source.label for source in sources])
@@ -229,14 +245,22 @@ class Series:
     def sum_up(self, masks: dict[str, MaskFile], story: Story) -> list[DateAreas]:
         files, folder = self.ledger.files, self.ledger.folder
         place = self.grid([mask.place for mask in masks.values()])
-        with closing(Occurrence(list(masks.values()), place, self.plan.area_on(place), self.ledger.scratch)) as occurrence:
+        with closing(
+            Occurrence(list(masks.values()), place, self.plan.area_on(place), self.ledger.scratch)
+        ) as occurrence:
             occurrence.count(self.zones)
             if is_ours(style := (folder / COUNTS).with_suffix(".qml")):
                 style.unlink()  # its scale ends at the number of dates
             occurrence.shares.publish(folder / SHARES, {RESULT_TAG: story.origin})
             occurrence.counts.publish(folder / COUNTS, {RESULT_TAG: story.origin})
             rows = [
-                DateAreas(date, *(tally.square_metres(*kinds) or 0 for kinds in ([WATER], [DRY, WATER], [UNOBSERVED])))
+                DateAreas(
+                    date,
+                    *(
+                        tally.square_metres(*kinds) or 0
+                        for kinds in ([WATER], [DRY, WATER], [UNOBSERVED])
+                    ),
+                )
                 for date, tally in zip(masks, occurrence.tallies, strict=True)
             ]
             with files.writing(TABLE) as partial:
@@ -248,11 +272,23 @@ class Series:
             bodies = occurrence.bodies(self.options.min_area)
             charts = self.write_bodies(bodies, occurrence, list(masks))
         whole = [[row.water_m2, row.observed_m2 - row.water_m2, row.unobserved_m2] for row in rows]
-        figure = Figure("How often it was water", "", encode_overlay(occurrence.thumbnail.values, OCCURRENCE), OCCURRENCE)
+        figure = Figure(
+            "How often it was water",
+            "",
+            encode_overlay(occurrence.thumbnail.values, OCCURRENCE),
+            OCCURRENCE,
+        )
         charts = [{"title": "The whole area", "rows": whole}, *charts]
         by_mask = {row.mask: row for row in story.rows}
         scenes = [by_mask[f"dates/{date}_water.tif"] for date in masks]
-        page = Page("Water through time", headline(rows) | {"Water bodies": f"{len(bodies):,}"}, [], figure, list(masks), charts)
+        page = Page(
+            "Water through time",
+            headline(rows) | {"Water bodies": f"{len(bodies):,}"},
+            [],
+            figure,
+            list(masks),
+            charts,
+        )
         story.write_report(page, scenes + [row for row in story.rows if row.status == "failed"])
         return rows
 
@@ -260,13 +296,20 @@ class Series:
         def rows() -> Iterator[list[Any]]:
             for date, sums in zip(dates, areas, strict=True):
                 observed = sums.sum(axis=1)
-                figures = np.stack([sums[:, WATER], observed, zones.unobserved(observed)], axis=1).round(2)
-                yield from ([name, date, *each] for name, each in zip(zones.names, figures.tolist(), strict=True))
+                figures = np.stack(
+                    [sums[:, WATER], observed, zones.unobserved(observed)], axis=1
+                ).round(2)
+                yield from (
+                    [name, date, *each]
+                    for name, each in zip(zones.names, figures.tolist(), strict=True)
+                )
 
         with self.ledger.files.writing(ZONES, origin) as partial:
             write_csv(partial, ("zone", "date", "water_m2", "observed_m2", "unobserved_m2"), rows())
 
-    def write_bodies(self, bodies: Bodies, occurrence: Occurrence, dates: list[str]) -> list[dict[str, Any]]:
+    def write_bodies(
+        self, bodies: Bodies, occurrence: Occurrence, dates: list[str]
+    ) -> list[dict[str, Any]]:
         """Gives the charts of the largest."""
         place = occurrence.place
         crs = str(place.crs)
@@ -295,7 +338,10 @@ class Series:
 def headline(rows: list[DateAreas]) -> dict[str, str]:
     """The least is of dates that saw nearly as much as any did: cloud hides water."""
     most_seen = max(row.observed_m2 for row in rows)
-    least = min((row for row in rows if row.observed_m2 >= MOSTLY_SEEN * most_seen), key=lambda row: row.water_m2)
+    least = min(
+        (row for row in rows if row.observed_m2 >= MOSTLY_SEEN * most_seen),
+        key=lambda row: row.water_m2,
+    )
     most = max(rows, key=lambda row: row.water_m2)
     return {
         "Dates": f"{len(rows):,}",

@@ -42,7 +42,9 @@ def is_water(values: np.ndarray) -> np.ndarray:
 class Story:
     """Of a folder after a run that gave `results`, for the inputs with these `identities`."""
 
-    def __init__(self, ledger: Ledger, results: Sequence[Result] = (), identities: Sequence[str] = ()) -> None:
+    def __init__(
+        self, ledger: Ledger, results: Sequence[Result] = (), identities: Sequence[str] = ()
+    ) -> None:
         self.ledger = ledger
         self.records = ledger.records()
         by_mask = {record.result.mask: record for record in self.records}
@@ -56,7 +58,9 @@ class Story:
                 result = replace(result, mask="")
             self.rows.append(result)
         listed = {row.mask for row in self.rows}
-        self.rows += [replace(r.result, status="earlier") for r in self.records if r.result.mask not in listed]
+        self.rows += [
+            replace(r.result, status="earlier") for r in self.records if r.result.mask not in listed
+        ]
         # A mosaic stands for its inputs, also where each has a mask of its own here.
         in_a_mosaic = {member for record in self.records for member in record.members}
         self.counted = [
@@ -73,7 +77,9 @@ class Story:
     def origin(self) -> str:
         """Stands for the masks that count, as they now are."""
         results = [(record.fingerprint, record.result) for record in self.counted]
-        return digest_of(sorted((mark, r.input, r.water_pixels, r.observed_pixels) for mark, r in results))
+        return digest_of(
+            sorted((mark, r.input, r.water_pixels, r.observed_pixels) for mark, r in results)
+        )
 
     def page(self) -> Page:
         counted = [record.result for record in self.counted]
@@ -84,7 +90,9 @@ class Story:
         totals["Water"] = water_text(counted)
         if measured := [result for result in counted if result.observed_m2 is not None]:
             totals["Observed"] = area_text(sum(result.observed_m2 or 0 for result in measured))
-            totals["Not observed"] = area_text(sum(result.unobserved_m2 or 0 for result in measured))
+            totals["Not observed"] = area_text(
+                sum(result.unobserved_m2 or 0 for result in measured)
+            )
         return Page("Water report", totals)
 
     def write_summary(self) -> None:
@@ -105,16 +113,26 @@ class Story:
         from dasam_rt.outputs.bodies import find_bodies
         from dasam_rt.outputs.geopackage import batches, shared_crs, write_layer
 
-        placed = [record for record in self.counted if record.crs and record.result.water_m2 is not None]
+        placed = [
+            record for record in self.counted if record.crs and record.result.water_m2 is not None
+        ]
         crs = shared_crs([str(record.crs) for record in placed])
-        placed = [record for record in placed if systems.same(record.crs, crs) or systems.on_a_globe(record.crs)]
+        placed = [
+            record
+            for record in placed
+            if systems.same(record.crs, crs) or systems.on_a_globe(record.crs)
+        ]
 
         def traced() -> Iterator["Batch"]:
             for record in (record for record in placed if record.result.water_pixels):
                 file = self.mask_file(record)
                 source = record.result.input.encode(errors="replace").decode()
                 with closing(file.raster):
-                    found = find_bodies(lambda part, file=file: file.raster.read([1], part)[0], file.place.whole, is_water)  # type: ignore[misc]
+                    found = find_bodies(
+                        lambda part, file=file: file.raster.read([1], part)[0],
+                        file.place.whole,
+                        is_water,
+                    )  # type: ignore[misc]
                     with closing(Stage("trace", found, ahead=1)) as bodies:
                         for each in bodies:
                             yield from batches(each, file.place, crs, source, smooth)
@@ -124,7 +142,11 @@ class Story:
             count = write_layer(partial, "water", "source", crs, traced())
         write_style(path, polygon_style(MASK.legend[1:]))
         unplaced = len(self.counted) - len(placed)
-        note = f" Left out, for want of a coordinate system: {unplaced} of the inputs." if unplaced else ""
+        note = (
+            f" Left out, for want of a coordinate system: {unplaced} of the inputs."
+            if unplaced
+            else ""
+        )
         log.info(f"Water bodies in {path}: {count:,}.{note}")
 
     def write_zones(self, zones: "Zones") -> None:
@@ -136,14 +158,20 @@ class Story:
         for record, neighbours in zip(placed, earlier_neighbours(placed), strict=True):
             with closing(Masks([self.mask_file(record)])) as own:
                 grid = ZoneGrid(zones, own.place)
-                with closing(Masks([self.mask_file(placed[index]) for index in neighbours], own.place)) as before:
+                with closing(
+                    Masks([self.mask_file(placed[index]) for index in neighbours], own.place)
+                ) as before:
                     for window in own.place.whole.cells(CELL // 2, CELL // 2):
                         if covers := list(grid.covers(window)):
                             values = own.read(window)
                             values[before.read(window) != UNOBSERVED] = UNOBSERVED
                             add_areas(sums, covers, values)
         observed = sums[:, DRY] + sums[:, WATER]
-        areas = np.stack([sums[:, WATER], observed, zones.unobserved(observed)], axis=1).round(2).tolist()
+        areas = (
+            np.stack([sums[:, WATER], observed, zones.unobserved(observed)], axis=1)
+            .round(2)
+            .tolist()
+        )
         with self.ledger.files.writing(ZONES, self.origin) as partial:
             rows = ([name, *each] for name, each in zip(zones.names, areas, strict=True))
             write_csv(partial, ("zone", "water_m2", "observed_m2", "unobserved_m2"), rows)

@@ -78,7 +78,11 @@ def named_apart(inputs: list[Input]) -> list[Input]:
         remote = found.main_file.is_remote
         parents = (PurePosixPath(found.label) if remote else Path(found.label).resolve()).parents
         depth = min(len(PurePosixPath(found.name).parts), len(parents))
-        return f"{parents[depth - 1].name.replace(':', '_')}/{found.name}".lstrip("/") if depth else found.name
+        return (
+            f"{parents[depth - 1].name.replace(':', '_')}/{found.name}".lstrip("/")
+            if depth
+            else found.name
+        )
 
     def with_ending(found: Input) -> str:
         return f"{found.name}_{PurePosixPath(found.label).suffix.lstrip('.') or 'product'}"
@@ -91,9 +95,15 @@ def named_apart(inputs: list[Input]) -> list[Input]:
     for rename in (with_folder, with_ending):
         each = zip(inputs, names, clashes(names), strict=True)
         tried = [rename(found) if clash else name for found, name, clash in each]
-        names = [old if clash else new for old, new, clash in zip(names, tried, clashes(tried), strict=True)]
+        names = [
+            old if clash else new
+            for old, new, clash in zip(names, tried, clashes(tried), strict=True)
+        ]
     if stuck := [found.label for found, clash in zip(inputs, clashes(names), strict=True) if clash]:
         raise UsageError(
             f"{stuck[0]} and {stuck[1]} would give results of one name. Rename one, or map them apart."
         )
-    return [found if found.name == name else replace(found, name=name) for found, name in zip(inputs, names, strict=True)]
+    return [
+        found if found.name == name else replace(found, name=name)
+        for found, name in zip(inputs, names, strict=True)
+    ]

@@ -55,7 +55,9 @@ def dated_task(name: str, parts: Sequence[tuple[Input, Opened]], date: str | Non
     masks = [opened for _, opened in parts if isinstance(opened, MaskFile)]
     images = [opened for _, opened in parts if isinstance(opened, BandSource)]
     if masks and images:
-        raise InputError(f"{masks[0].label} is a mask and {images[0].label} an image of one date. Give one of them.")
+        raise InputError(
+            f"{masks[0].label} is a mask and {images[0].label} an image of one date. Give one of them."
+        )
     source: Any
     if masks:
         places = [mask.place for mask in masks]
@@ -81,7 +83,9 @@ def coarsest(places: Sequence[Place]) -> Place:
     return next(place for place in places if (place.metres or 1) * ALIKE > largest)
 
 
-def line_up(tasks: Sequence[Task], reference: Place, options: ReadOptions, only_within: Place | None = None) -> None:
+def line_up(
+    tasks: Sequence[Task], reference: Place, options: ReadOptions, only_within: Place | None = None
+) -> None:
     """Has each image mapped on the lattice of `reference`: over both, or else `only_within` that."""
     first = None
     for task in tasks:
@@ -93,12 +97,20 @@ def line_up(tasks: Sequence[Task], reference: Place, options: ReadOptions, only_
             lattice = upright(reference)
             grid = lattice.cropped(extent_on(lattice, only_within) & lattice.whole)
         elif not only_within and not source.place.same_as(reference):
-            grid = joined(reference, [reference, source.place], f"The ground under {task.label} and the other dates")
+            grid = joined(
+                reference,
+                [reference, source.place],
+                f"The ground under {task.label} and the other dates",
+            )
         if not grid.same_as(source.place):
             task.onto = grid if grid.transform else upright(grid)
         ratio = (grid.metres or 1) / (source.place.metres or 1)
         task.shared_with = round(ratio, 1) if ratio > ALIKE else None
-        if not source.radiometry.reflectance and source.radiometry.dtype != "uint8" and not options.stretch:
+        if (
+            not source.radiometry.reflectance
+            and source.radiometry.dtype != "uint8"
+            and not options.stretch
+        ):
             if first is None:
                 with closing(source):
                     first = survey(source, options)
@@ -124,8 +136,14 @@ def map_dates(
         mapped: list[Result] = []
         with closing(executor_for(bundle, backend, None)) as executor:
             log.info(f"Mapping with the {bundle} on {executor}.")
-            gather_results(executor, images, plan, mapped, lambda done: progress(len(results) + done))
+            gather_results(
+                executor, images, plan, mapped, lambda done: progress(len(results) + done)
+            )
         for task in images:  # two dates may be one file, and a cluster answers in any order
-            own = (r for r in mapped if r.mask.startswith(f"{task.name}_") or (not r.mask and r.input == task.label))
+            own = (
+                r
+                for r in mapped
+                if r.mask.startswith(f"{task.name}_") or (not r.mask and r.input == task.label)
+            )
             results[task] = next(own)
     return [results[task] for task in tasks]

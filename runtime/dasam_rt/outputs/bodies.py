@@ -85,7 +85,9 @@ def runs_in(read: Reader, window: Window, whole: Window, choose: Chooser, find_c
 
 
 def band_runs(read: Reader, band: Window, whole: Window, choose: Chooser, find_cut: bool) -> Runs:
-    parts = [runs_in(read, part, whole, choose, find_cut) for part in band.cells(BAND_ROWS, BAND_COLUMNS)]
+    parts = [
+        runs_in(read, part, whole, choose, find_cut) for part in band.cells(BAND_ROWS, BAND_COLUMNS)
+    ]
     runs = Runs.joined(parts)
     if len(parts) == 1 or not len(runs.starts):
         return runs
@@ -166,7 +168,9 @@ def find_bodies(
 def too_small(read: Reader, window: Window, place: Place, choose: Chooser, least: float) -> Runs:
     """The runs of the bodies under `least` square metres. One that is cut may be of any size."""
     batches = find_bodies(read, window, choose, find_cut=True)
-    small = (each.chosen((each.areas(place) < least) & ~each.flagged(each.runs.cut)) for each in batches)
+    small = (
+        each.chosen((each.areas(place) < least) & ~each.flagged(each.runs.cut)) for each in batches
+    )
     return Runs.joined([each.runs for each in small]).sorted()
 
 

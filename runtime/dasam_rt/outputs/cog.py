@@ -52,7 +52,9 @@ def system_tags(**profile: Any) -> tuple[dict[int, Tag], bytes | None]:
     """Also GDAL's sidecar, for a coordinate system that a GeoTIFF cannot hold."""
     with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
         path = Path(folder, "pixel.tif")
-        rasterio.open(path, "w", "GTiff", 1, 1, 1, dtype="uint8", endianness="little", **profile).close()
+        rasterio.open(
+            path, "w", "GTiff", 1, 1, 1, dtype="uint8", endianness="little", **profile
+        ).close()
         stored = path.read_bytes()
         sidecar = next((each.read_bytes() for each in Path(folder).glob("*.aux.xml")), None)
     (start,) = struct.unpack_from("<I", stored, 4)
@@ -91,7 +93,9 @@ def place_tags(place: Place) -> tuple[dict[int, Tag], bytes | None]:
 
 def metadata_tag(metadata: Mapping[str, str]) -> dict[int, Tag]:
     # GDAL unescapes each value twice.
-    items = "".join(f'<Item name="{key}">{escape(escape(value))}</Item>' for key, value in metadata.items())
+    items = "".join(
+        f'<Item name="{key}">{escape(escape(value))}</Item>' for key, value in metadata.items()
+    )
     return {42112: Tag.text(f"<GDALMetadata>{items}</GDALMetadata>")}
 
 
@@ -132,7 +136,9 @@ def directory(tags: dict[int, Tag], start: int, is_last: bool, big: bool) -> byt
     return entries + struct.pack(pointer, 0 if is_last else values_start + len(values)) + values
 
 
-def header(levels: Sequence[tuple[Shape, np.ndarray]], style: Style, first_tags: dict[int, Tag]) -> bytes:
+def header(
+    levels: Sequence[tuple[Shape, np.ndarray]], style: Style, first_tags: dict[int, Tag]
+) -> bytes:
     """`levels` has each one's shape and the sizes of its blocks, from the full resolution down.
 
     The blocks follow the header from the smallest overview up, each inside its frame.
@@ -141,7 +147,11 @@ def header(levels: Sequence[tuple[Shape, np.ndarray]], style: Style, first_tags:
     big = sum(int(sizes.sum()) for sizes in framed) > 4_000_000_000
     note = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n" % len(LAYOUT) + LAYOUT
     note += b"\0" * (len(note) % 2)
-    start = b"II+\0\x08\0\0\0" + struct.pack("<Q", 16 + len(note)) if big else b"II*\0" + struct.pack("<I", 8 + len(note))
+    start = (
+        b"II+\0\x08\0\0\0" + struct.pack("<Q", 16 + len(note))
+        if big
+        else b"II*\0" + struct.pack("<I", 8 + len(note))
+    )
 
     def built(data_start: int) -> bytes:
         result = start + note

@@ -33,7 +33,9 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(f"Cannot write {path} ({error.strerror or error}). Is the disk full?") from error
+        raise OSError(
+            f"Cannot write {path} ({error.strerror or error}). Is the disk full?"
+        ) from error
 
 
 @lru_cache(maxsize=16)
@@ -135,7 +137,10 @@ class Draft:
     def write_cog(self, file: IO[bytes], tags: dict[int, cog.Tag]) -> None:
         levels = self.full.finish_all()
         empty = 0, len(empty_block(self.style)[0])
-        sizes = [np.array([level.stored.get(key, empty)[1] for key in level.blocks()]) for level in levels]
+        sizes = [
+            np.array([level.stored.get(key, empty)[1] for key in level.blocks()])
+            for level in levels
+        ]
         shapes = [level.whole.shape for level in levels]
         file.write(cog.header(list(zip(shapes, sizes, strict=True)), self.style, tags))
         for level in reversed(levels):
@@ -157,7 +162,9 @@ class Draft:
         chunk(b"PLTE", np.array(palette, np.uint8).tobytes())
         chunk(b"tRNS", b"\xff" * 255 + b"\0")
         if orientation != 1:  # EXIF with that one tag, so that viewers turn it as they do the photo
-            chunk(b"eXIf", b"MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, orientation, 0, 0))
+            chunk(
+                b"eXIf", b"MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, orientation, 0, 0)
+            )
         for key, value in metadata.items():
             chunk(b"tEXt", f"{key}\0{value}".encode(errors="replace"))
         packer = zlib_ng.compressobj(COMPRESSION)

@@ -35,7 +35,9 @@ def shared_crs(crs_of_each: Sequence[str]) -> str:
 def batches(bodies: Bodies, place: Place, crs: str, labels: Any, smooth: bool) -> Iterator[Batch]:
     """`labels` is one value for all, or an array with one for each body."""
     count = len(bodies)
-    every_label = np.broadcast_to(np.array(labels, object if isinstance(labels, str) else None), count)
+    every_label = np.broadcast_to(
+        np.array(labels, object if isinstance(labels, str) else None), count
+    )
     for start in range(0, count, BATCH):
         wanted = np.zeros(count, bool)
         wanted[start : start + BATCH] = True
@@ -44,7 +46,9 @@ def batches(bodies: Bodies, place: Place, crs: str, labels: Any, smooth: bool) -
         polygons, owners = on_the_map(smoothed(polygons) if smooth else polygons, place, crs)
         areas = part.areas(place)[owners]
         if len(owners) > len(part):  # the pieces of one that was cut share its area
-            weights = shapely.area(polygons) * np.cos(np.radians(shapely.get_y(shapely.centroid(polygons))))
+            weights = shapely.area(polygons) * np.cos(
+                np.radians(shapely.get_y(shapely.centroid(polygons)))
+            )
             areas *= weights / np.bincount(owners, weights)[owners]
         yield Batch(shapely.to_wkb(polygons), every_label[wanted][owners], areas)
 

@@ -24,6 +24,7 @@ def successors(bodies: Bodies) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
     is_right = np.arange(len(tops)) % 2
     begins = tops + STRIDE * is_right
     ends = tops + STRIDE * (1 - is_right)
+
     # Along each line between two rows, a body's ends and beginnings pair off from left to right.
     # Where it touches itself at a corner, the left sides come first: the rings then only touch.
     def in_order(corners: np.ndarray) -> np.ndarray:
@@ -53,7 +54,9 @@ def outlines(bodies: Bodies) -> np.ndarray:
 
     # Where the next side does not go straight on, there are two corners.
     turns = order[(ends != begins[following])[order]]
-    rows, columns = np.divmod(np.stack([ends[turns], begins[following[turns]]], axis=1).ravel(), STRIDE)
+    rows, columns = np.divmod(
+        np.stack([ends[turns], begins[following[turns]]], axis=1).ravel(), STRIDE
+    )
     corners = np.stack([columns, rows], axis=1).astype(np.float64)
     closed = shapely.linearrings(corners, indices=np.repeat(rings[turns], 2))
     return shapely.polygons(closed, indices=owners[firsts == sides])
@@ -75,10 +78,14 @@ def smoothed(polygons: np.ndarray) -> np.ndarray:
         widths = np.minimum(lacking[off] / shapely.length(result[off]), 0.3)
         result[off] = shapely.buffer(result[off], widths, join_style="mitre")
     good = np.abs(shapely.area(result) - wanted) <= AREA_TOLERANCE * wanted
-    return np.where(good & shapely.is_valid(result) & (shapely.get_type_id(result) == 3), result, polygons)
+    return np.where(
+        good & shapely.is_valid(result) & (shapely.get_type_id(result) == 3), result, polygons
+    )
 
 
-def cut_at_the_antimeridian(polygons: np.ndarray, place: Place, pole: float) -> tuple[np.ndarray, np.ndarray]:
+def cut_at_the_antimeridian(
+    polygons: np.ndarray, place: Place, pole: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Around a pole no outline is closed in degrees. Gives the pieces, and whose each one is."""
     latitudes = pole - np.sign(pole) * np.linspace(0, 80, 400)
     line = shapely.linestrings(*place.from_crs(np.full(400, 180.0), latitudes, systems.DEGREES))
@@ -105,7 +112,9 @@ def on_the_map(polygons: np.ndarray, place: Place, crs: str) -> tuple[np.ndarray
         x, y = place.to_crs(columns, rows, crs)
         return (x if pole else systems.nearest_turn(x, middle, period)), y
 
-    polygons = shapely.transform(shapely.segmentize(polygons, LONGEST_EDGE), moved, interleaved=False)
+    polygons = shapely.transform(
+        shapely.segmentize(polygons, LONGEST_EDGE), moved, interleaved=False
+    )
     for index in np.flatnonzero(~shapely.is_valid(polygons)):  # rings that touched may now cross
         polygons[index] = max(shapely.get_parts(polygonal([polygons[index]])), key=shapely.area)
     return polygons, owners

@@ -43,7 +43,9 @@ class Thumbnail:
             taken = values[top::step, left::step][: target.shape[0], : target.shape[1]]
         else:
             rows = (top + step * np.arange(target.shape[0])) * len(values) // window.shape[0]
-            columns = (left + step * np.arange(target.shape[1])) * values.shape[1] // window.shape[1]
+            columns = (
+                (left + step * np.arange(target.shape[1])) * values.shape[1] // window.shape[1]
+            )
             taken = values[rows[:, None], columns]
         self.values[target.slices] = taken
 
@@ -53,7 +55,9 @@ def as_address(data: bytes, kind: str) -> str:
 
 
 def encode_picture(rgb: np.ndarray) -> str:
-    _, data = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 75])
+    _, data = cv2.imencode(
+        ".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 75]
+    )
     return as_address(data.tobytes(), "jpeg")
 
 
@@ -62,7 +66,9 @@ def overlay_colours(style: Style) -> tuple[bytes, bytes]:
     """A palette and its opacities. They end with what was not observed."""
     stops = [entry.value for entry in style.legend]
     colours = np.array([(*entry.colour, entry.opacity) for entry in style.legend])
-    table = np.stack([np.interp(np.arange(stops[-1] + 1), stops, part) for part in colours.T], axis=1)
+    table = np.stack(
+        [np.interp(np.arange(stops[-1] + 1), stops, part) for part in colours.T], axis=1
+    )
     table = np.vstack([table, (*GREY, 210)]).astype(np.uint8)
     return table[:, :3].tobytes(), table[:, 3].tobytes()
 

@@ -57,9 +57,13 @@ def write_report(
     from jinja2 import Environment, FileSystemLoader
 
     # Made as the page is written, so that the previews are never all in memory.
-    scenes = (scene_entry(result, preview(result)) for result in results if result.status != "failed")
+    scenes = (
+        scene_entry(result, preview(result)) for result in results if result.status != "failed"
+    )
     failures = [result for result in results if result.cause]
     templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-    stream = templates.get_template("report.html").stream(page=page, failures=failures, scenes=scenes)
+    stream = templates.get_template("report.html").stream(
+        page=page, failures=failures, scenes=scenes
+    )
     with path.open("wb") as file:
         stream.dump(file, "utf-8", "replace")

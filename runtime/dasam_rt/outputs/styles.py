@@ -79,7 +79,10 @@ OCCURRENCE = Style(
 
 
 def observations(dates: int) -> Style:
-    stops = Entry(0, "Never seen", (255, 255, 255), 0), Entry(dates, f"Seen on all {dates}", (40, 90, 40))
+    stops = (
+        Entry(0, "Never seen", (255, 255, 255), 0),
+        Entry(dates, f"Seen on all {dates}", (40, 90, 40)),
+    )
     return Style("uint16", None, stops, is_ramp=True)
 
 

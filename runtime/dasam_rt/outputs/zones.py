@@ -25,9 +25,15 @@ class Zones:
         features = Features.read(path)
         fields = {name.casefold(): values for name, values in features.fields.items()}
         if field and field.casefold() not in fields:
-            raise UsageError(f"{path} has no field '{field}', only: {', '.join(features.fields) or 'none'}.")
+            raise UsageError(
+                f"{path} has no field '{field}', only: {', '.join(features.fields) or 'none'}."
+            )
         texts = (values for values in fields.values() if values.dtype == object)
-        names = fields[field.casefold()] if field else next(texts, np.arange(len(features.polygons)) + 1)
+        names = (
+            fields[field.casefold()]
+            if field
+            else next(texts, np.arange(len(features.polygons)) + 1)
+        )
         return cls(features, names.tolist())
 
     def unobserved(self, observed: np.ndarray) -> np.ndarray:
@@ -44,7 +50,9 @@ def coverage(polygon: Any, window: Window) -> np.ndarray:
 
     # Its rows count down from the top of a map whose y goes up.
     flipped = shapely.transform(polygon, lambda points: points * (1, -1))
-    grid = NumPyRasterSource(np.zeros(window.shape, np.uint8), window.left, -window.bottom, window.right, -window.top)
+    grid = NumPyRasterSource(
+        np.zeros(window.shape, np.uint8), window.left, -window.bottom, window.right, -window.top
+    )
     feature = {"type": "Feature", "properties": {}, "geometry": shapely.geometry.mapping(flipped)}
     found = exact_extract(grid, [feature], ["cell_id", "coverage"])[0]["properties"]
     shares = np.zeros(window.area, np.float32)

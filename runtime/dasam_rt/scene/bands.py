@@ -96,7 +96,11 @@ def sensor_implied(names: Sequence[str], numbers: set[str]) -> str | None:
     words = {plain(name) for name in names}
     surface = any(word.startswith("sr b") for word in words)
     if surface:  # the sixth band of the older satellites is thermal, so is not among these
-        older = "st b6" in words or "4" not in numbers or ({"1", "5", "7"} <= numbers and "6" not in numbers)
+        older = (
+            "st b6" in words
+            or "4" not in numbers
+            or ({"1", "5", "7"} <= numbers and "6" not in numbers)
+        )
         return "landsat4" if older else "landsat8" if "1" not in numbers or "6" in numbers else None
     padded = any(word.startswith("b04") for word in words)
     if {"8a", "12"} & numbers or ("8" in numbers and (padded or not {"1", "5"} & numbers)):
@@ -132,7 +136,9 @@ def by_names(names: Sequence[str], context: str) -> Choice | None:
     for found in (by_words(names), by_wavelength(names)):
         if all(role in found for role in ROLES[:3]):
             count = 3 if "nir" not in found else 4 if "swir" not in found else 5
-            return Choice(tuple(found[role] for role in ROLES[:count]), "named", sensor_named(context))
+            return Choice(
+                tuple(found[role] for role in ROLES[:count]), "named", sensor_named(context)
+            )
     return by_numbers(names, context)
 
 
@@ -150,11 +156,15 @@ def check_count(header: Header, what: str) -> None:
     if header.count >= 3:
         return
     if RESULT_TAG in header.tags:
-        raise InputError(f"{what} is a result of DASAM, not an image. Give the image that it came from.")
+        raise InputError(
+            f"{what} is a result of DASAM, not an image. Give the image that it came from."
+        )
     paletted = header.colours[0] == "palette"
     kind = "a palette of classes or colours" if paletted else "grey, radar or a mask"
     count = "one band" if header.count == 1 else "two bands"
-    raise InputError(f"{what} has {count} ({kind}). DASAM needs an image with red, green and blue bands.")
+    raise InputError(
+        f"{what} has {count} ({kind}). DASAM needs an image with red, green and blue bands."
+    )
 
 
 def by_position(header: Header, what: str) -> Choice:
@@ -219,7 +229,9 @@ def choose_bands(
     if given:
         if max(given) > header.count:
             check_count(header, what)
-            raise InputError(f"{what} has no band {max(given)}, only {listing(header)}. Correct --bands.")
+            raise InputError(
+                f"{what} has no band {max(given)}, only {listing(header)}. Correct --bands."
+            )
         choice = as_given(given, known)
         return choice if known else with_infrared(choice, header)
     check_count(header, what)

@@ -31,7 +31,9 @@ def marked_missing(colours: np.ndarray, nodata: list[float | None], any_band: bo
     whole_numbers = colours.dtype.kind != "f"
     ends = (0, np.iinfo(colours.dtype).max) if whole_numbers else (0,)
     with np.errstate(over="ignore"):
-        matches = [band == value for band, value in zip(colours, nodata, strict=True) if value is not None]
+        matches = [
+            band == value for band, value in zip(colours, nodata, strict=True) if value is not None
+        ]
     every_band = not any_band and len(matches) == 3 and nodata[0] in ends
     return (np.logical_and if every_band else np.logical_or).reduce(matches)
 
@@ -55,14 +57,20 @@ def distance_from(colours: np.ndarray, value: int) -> np.ndarray:
     return colours.max(axis=0) if value == BLACK else 255 - colours.min(axis=0)
 
 
-def edge_lengths(shape: np.ndarray, box: Window, region: Shape, slack: float) -> tuple[np.ndarray, np.ndarray]:
+def edge_lengths(
+    shape: np.ndarray, box: Window, region: Shape, slack: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The straight pieces of an outline, but for the region's own sides: lengths, and which are level."""
-    outlines, _ = cv2.findContours(shape, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(box.left, box.top))
+    outlines, _ = cv2.findContours(
+        shape, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(box.left, box.top)
+    )
     corners = [cv2.approxPolyDP(outline, slack, closed=True)[:, 0] for outline in outlines]
     starts = np.concatenate(corners)
     ends = np.concatenate([np.roll(ring, 1, axis=0) for ring in corners])
     last = np.array([region[1] - 1, region[0] - 1])
-    on_a_side = ((np.maximum(starts, ends) <= 1) | (np.minimum(starts, ends) >= last - 1)).any(axis=1)
+    on_a_side = ((np.maximum(starts, ends) <= 1) | (np.minimum(starts, ends) >= last - 1)).any(
+        axis=1
+    )
     steps = np.abs(ends - starts)[~on_a_side]
     return np.hypot(*steps.T), steps.min(axis=1, initial=9) <= 1
 
@@ -118,9 +126,13 @@ class Collars:
             if np.count_nonzero(pure) < 16:
                 continue
             _, labels, sizes, _ = cv2.connectedComponentsWithStats(pure, connectivity=4)
-            for label in np.flatnonzero((sizes[1:, 4] >= 32) & (sizes[1:, 2:4].max(axis=1) >= 12)) + 1:
+            for label in (
+                np.flatnonzero((sizes[1:, 4] >= 32) & (sizes[1:, 2:4].max(axis=1) >= 12)) + 1
+            ):
                 left, top, width, height, _ = sizes[label].tolist()
-                box = Window(top, left, top + height, left + width).grown(4) & Window.whole(region.shape)
+                box = Window(top, left, top + height, left + width).grown(4) & Window.whole(
+                    region.shape
+                )
                 shape = (labels[box.slices] == label).view(np.uint8)
                 if self.is_fill(shape, box, region, distance[box.slices], value):
                     if self.lossy:
@@ -137,7 +149,9 @@ class Collars:
         if (point & region).area:
             return True
         (neighbour,) = regions(self.shape, point)
-        return bool(self.in_region(neighbour)[(region.grown(1) & neighbour).within(neighbour)].any())
+        return bool(
+            self.in_region(neighbour)[(region.grown(1) & neighbour).within(neighbour)].any()
+        )
 
     def is_fill(
         self, shape: np.ndarray, box: Window, region: Window, distance: np.ndarray, value: int
@@ -146,11 +160,15 @@ class Collars:
         if not lengths.sum():
             return True
         sides = [shape[0].any(), shape[:, 0].any(), shape[-1].any(), shape[:, -1].any()]
-        inner = [mine != scenes for mine, scenes in zip(region, Window.whole(self.shape), strict=True)]
+        inner = [
+            mine != scenes for mine, scenes in zip(region, Window.whole(self.shape), strict=True)
+        ]
         runs_on = any(side and is_inner for side, is_inner in zip(sides, inner, strict=True))
         straight = (lengths >= LONG_EDGE) | ((lengths >= 12) & (level | (len(lengths) <= 4)))
         least = LEAST_EDGE[value] * min(1, min(self.shape) / 160)
-        ruled = lengths[straight].sum() >= 0.7 * lengths.sum() and (runs_on or lengths.max() >= least)
+        ruled = lengths[straight].sum() >= 0.7 * lengths.sum() and (
+            runs_on or lengths.max() >= least
+        )
         if ruled and lengths.max() >= SURE_EDGE:
             return True
         if not ruled and not (value == BLACK and any(sides) and self.black_corners() >= 3):

@@ -50,7 +50,11 @@ def reading(what: object, remote: bool = False, **options: Any) -> Iterator[None
             cause = cause.__cause__
         if isinstance(cause, CPLE_OutOfMemoryError):
             raise MemoryError from error
-        fault = "cannot be fetched, or is not an image" if remote else "is damaged, cut short or not an image"
+        fault = (
+            "cannot be fetched, or is not an image"
+            if remote
+            else "is damaged, cut short or not an image"
+        )
         raise InputError(f"{what} {fault} ({first_line(cause)}).") from (None if remote else error)
 
 

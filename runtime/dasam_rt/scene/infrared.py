@@ -67,11 +67,17 @@ class Infrared:
         return cls(in_units, shoreline=round(min(0.3, max(0.1, usual + 0.15)), 2))
 
     def in_units(self, stored: np.ndarray) -> list[np.ndarray]:
-        return [scaled(band, *each, cv2.CV_32F) for band, each in zip(stored, self.scalings, strict=False)]
+        return [
+            scaled(band, *each, cv2.CV_32F)
+            for band, each in zip(stored, self.scalings, strict=False)
+        ]
 
     def code(self, stored: np.ndarray) -> np.ndarray:
         """uint8 (H, W, 2): the evidence, and the brightness by which shores are placed."""
         coded = np.zeros((*stored.shape[1:], 2), np.uint8)
+        if stored[3].size > 64 and stored[3].max() <= 1 and stored.dtype == np.uint16:
+            coded[..., 0] = ZERO  # an empty band, which would make all the ground water
+            return coded
         rows = max(1, (1 << 16) // stored.shape[2])  # few enough to stay in the processor's cache
         for top in range(0, len(coded), rows):
             part = coded[top : top + rows]
@@ -108,10 +114,13 @@ def behaves_as_infrared(sample: np.ndarray) -> bool:
         return False
     if np.percentile((fourth - green)[plants], 70) <= 0 or np.median(fourth) > 8 * np.median(green):
         return False
-    # Height or noise has little to do with colour, and a grey copy of the picture nothing but.
+    # Its edges are those of the picture, unlike a height's or noise. But it is no grey copy.
+    steps = np.abs(np.diff([red + green + blue, fourth]))
+    if not steps.std(axis=1).all() or np.corrcoef(steps)[0, 1] < 0.1:
+        return False
     colours = np.stack([red, green, blue, np.ones_like(red)], axis=1).astype(np.float64)
     unexplained = fourth - colours @ np.linalg.lstsq(colours, fourth, rcond=None)[0]
-    return bool(0.002 < unexplained.var() / fourth.var() < 0.92)
+    return bool(unexplained.var() > 0.002 * fourth.var())
 
 
 def joined(logits: np.ndarray, coded: np.ndarray) -> np.ndarray:
@@ -123,7 +132,8 @@ def joined(logits: np.ndarray, coded: np.ndarray) -> np.ndarray:
     rim = np.flatnonzero(cv2.dilate(sure, SHORE) > sure)
     if len(rim):
         water, land = (
-            extreme(brightness, SHORE).ravel()[rim].astype(np.float32) for extreme in (cv2.erode, cv2.dilate)
+            extreme(brightness, SHORE).ravel()[rim].astype(np.float32)
+            for extreme in (cv2.erode, cv2.dilate)
         )
         share = (land - brightness.ravel()[rim]) / (land - water + 0.02 * BRIGHTNESS_STEPS)
         flat = result.reshape(-1)

@@ -86,8 +86,12 @@ def radiometry_of(
 ) -> Radiometry:
     """`stated` is what a product's metadata gives; the files' own scale and offset come next."""
     headers = [(band.raster.header, band.number - 1) for band in bands]
-    dtype = np.result_type(*(header.dtypes[index].replace("_int16", "64") for header, index in headers))
-    scalings = stated or [(header.scales[index], header.offsets[index]) for header, index in headers]
+    dtype = np.result_type(
+        *(header.dtypes[index].replace("_int16", "64") for header, index in headers)
+    )
+    scalings = stated or [
+        (header.scales[index], header.offsets[index]) for header, index in headers
+    ]
     reflectance = bool(stated) or (dtype != "uint8" and all(0 < s <= 1e-3 for s, _ in scalings[:3]))
     unscaled = not reflectance and dtype != "uint8" and scalings[0] == (1, 0)
     return Radiometry(
@@ -97,7 +101,7 @@ def radiometry_of(
         reflectance,
         choice.sensor,
         choice.infrared_in_doubt,
-        offset_in_doubt=unscaled and choice.sensor == "sentinel2",
+        offset_in_doubt=choice.sensor == "sentinel2" and (unscaled or scalings[0][1] < -0.11),
         surface_names=plain(headers[0][0].names[headers[0][1]]).startswith("sr b"),
     )
 
@@ -126,11 +130,16 @@ def image_layout(
     header = raster.header
     choice = wanted(choose_bands(header, label, context, options.bands, usual), options)
     if header.dtypes[choice.numbers[0] - 1].startswith("complex"):
-        raise InputError(f"{label} holds complex numbers, as radar does. DASAM needs red, green and blue.")
+        raise InputError(
+            f"{label} holds complex numbers, as radar does. DASAM needs red, green and blue."
+        )
     bands = tuple(Band(raster, number, header.nodata[number - 1]) for number in choice.numbers)
     scalings = [scaling for number in choice.numbers if (scaling := stated(number))]
     radiometry = radiometry_of(
-        bands, list(map(str, choice.numbers)), choice, scalings if len(scalings) == len(bands) else None
+        bands,
+        list(map(str, choice.numbers)),
+        choice,
+        scalings if len(scalings) == len(bands) else None,
     )
     # A band that is named or given as infrared is no alpha, whatever GDAL tagged it.
     taken = choice.numbers[:3] if choice.infrared_in_doubt else choice.numbers
@@ -139,7 +148,9 @@ def image_layout(
         for number, (name, colour) in enumerate(zip(header.names, header.colours, strict=True), 1)
         if number not in taken and (colour == "alpha" or plain(name) in ("alpha", "datamask"))
     ]
-    layout = Layout(label, header.place, bands, radiometry, Band(raster, alphas[0]) if alphas else None)
+    layout = Layout(
+        label, header.place, bands, radiometry, Band(raster, alphas[0]) if alphas else None
+    )
     if header.count == 4 and choice.evidence.startswith("first three"):
         if radiometry.dtype != "uint8" or not options.guess_fourth_band:
             layout = replace(

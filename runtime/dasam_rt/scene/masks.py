@@ -85,7 +85,9 @@ class Masks:
         return values if valid.all() else np.where(valid, values, np.uint8(UNOBSERVED))
 
     def fingerprint(self) -> object:
-        return [(file.raster.first_version, file.place.crs, file.place.terms) for file in self.files]
+        return [
+            (file.raster.first_version, file.place.crs, file.place.terms) for file in self.files
+        ]
 
     def check_unchanged(self) -> None:
         for file in self.files:

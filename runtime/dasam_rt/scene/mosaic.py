@@ -53,8 +53,12 @@ def shared_radiometry(members: Sequence[Source]) -> Radiometry:
 def mosaic_grid(places: Sequence[Place], labels: Sequence[str]) -> Place:
     for place, label in zip(places, labels, strict=True):
         on_the_same = place.transform and systems.same(place.crs, places[0].crs)
-        if not on_the_same and not (systems.on_a_globe(place.crs) and systems.on_a_globe(places[0].crs)):
-            raise InputError(f"{label} has no coordinate system, so it cannot be joined with others.")
+        if not on_the_same and not (
+            systems.on_a_globe(place.crs) and systems.on_a_globe(places[0].crs)
+        ):
+            raise InputError(
+                f"{label} has no coordinate system, so it cannot be joined with others."
+            )
     return joined(finest(places), places, f"The mosaic of {labels[0]} and {len(labels) - 1:,} more")
 
 
@@ -97,7 +101,12 @@ class Mosaic:
     def read(self, window: Window) -> Stored:
         stored = Stored.empty(len(self.radiometry.scalings), window.shape, self.radiometry.dtype)
         top, left, bottom, right = self.extents.T
-        reaching = (top < window.bottom) & (bottom > window.top) & (left < window.right) & (right > window.left)
+        reaching = (
+            (top < window.bottom)
+            & (bottom > window.top)
+            & (left < window.right)
+            & (right > window.left)
+        )
         for index in np.flatnonzero(reaching).tolist():
             self.warps[index].read(window, partial(self.read_member, index), stored)
         return stored

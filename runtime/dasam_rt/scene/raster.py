@@ -53,7 +53,11 @@ class Header:
     def of(cls, file: Any) -> "Header":
         def name(band: int, description: str | None) -> str:
             tags = {} if description else file.tags(band)
-            steps = [f"{key[11:]} {value}" for key, value in tags.items() if key.startswith("NETCDF_DIM_")]
+            steps = [
+                f"{key[11:]} {value}"
+                for key, value in tags.items()
+                if key.startswith("NETCDF_DIM_")
+            ]
             dates = [step for step in steps if not step.startswith("band ")]
             return (description or tags.get("BANDNAME") or ", ".join(dates)).strip()
 
@@ -69,7 +73,8 @@ class Header:
             tuple(file.nodatavals),
             file.tags(),
             lossy=file.driver in ("JPEG", "WEBP") or compression.endswith(("JPEG", "WEBP")),
-            masked=MaskFlags.per_dataset in flags and not {MaskFlags.alpha, MaskFlags.nodata} & flags,
+            masked=MaskFlags.per_dataset in flags
+            and not {MaskFlags.alpha, MaskFlags.nodata} & flags,
             striped=bool(file.count) and file.block_shapes[0][1] >= file.width,
         )
 
@@ -130,16 +135,26 @@ class Unpacked:
         self.scratch.flush()
 
     def read(self, window: Window) -> np.ndarray:
-        return np.array(np.memmap(self.scratch, self.dtype, "r", shape=self.shape)[(..., *window.slices)])
+        return np.array(
+            np.memmap(self.scratch, self.dtype, "r", shape=self.shape)[(..., *window.slices)]
+        )
 
 
 def reads_in_order_only(file: Any) -> bool:
     height, width = file.block_shapes[0]
     if file.width * file.height <= SMALL_PIXELS:
         return False
-    one_strip = file.driver == "GTiff" and height == 1 and not file.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1)
+    one_strip = (
+        file.driver == "GTiff"
+        and height == 1
+        and not file.get_tag_item("BLOCK_OFFSET_0_1", "TIFF", 1)
+    )
     too_large = height * width > 4 * SMALL_PIXELS or width > WIDEST_STRIP
-    return file.driver in ("JPEG", "PNG", "WEBP") or (one_strip and bool(file.compression)) or too_large
+    return (
+        file.driver in ("JPEG", "PNG", "WEBP")
+        or (one_strip and bool(file.compression))
+        or too_large
+    )
 
 
 class FileRaster:
@@ -246,7 +261,9 @@ class FileRaster:
         if not self.address.is_remote or not self.using(lambda file: file.overviews(1)):
             return None
         whole = self.header.place.whole
-        return self.using(lambda file: read_dataset(file, bands, whole, out_shape=(len(bands), *shape)))
+        return self.using(
+            lambda file: read_dataset(file, bands, whole, out_shape=(len(bands), *shape))
+        )
 
     def version(self) -> object:
         return [self.version_of(address) for address in (self.address, *self.others)]
@@ -278,7 +295,9 @@ def content_mark(file: Any) -> str:
     height, width = file.block_shapes[0]
     rows, columns = -(-file.height // height), -(-file.width // width)
     blocks = np.unique(np.linspace(0, rows * columns - 1, 2000).astype(int))
-    sizes = [file.get_tag_item(f"BLOCK_SIZE_{n % columns}_{n // columns}", "TIFF", 1) for n in blocks]
+    sizes = [
+        file.get_tag_item(f"BLOCK_SIZE_{n % columns}_{n // columns}", "TIFF", 1) for n in blocks
+    ]
     middle = Window(0, 0, height, width).moved(rows // 2 * height, columns // 2 * width)
     pixels = read_dataset(file, [1], middle & Window.whole(file.shape))
     return hashlib.sha256(repr(sizes).encode() + pixels.tobytes()).hexdigest()

@@ -41,12 +41,16 @@ def names_in(vrt: str) -> Iterator[str]:
             if inner := SUBDATASET.fullmatch(name):
                 name = inner[1]
             yield os.path.join(os.path.dirname(os.path.realpath(vrt)), name) if relative else name  # noqa: PTH118, PTH120
-        yield from (value for key, value in attributes.items() if key.startswith("source") and "/" in value)
+        yield from (
+            value for key, value in attributes.items() if key.startswith("source") and "/" in value
+        )
 
 
 def address_of(name: str) -> Address:
     if found := REMOTE.fullmatch(name):
-        return Address(found[2] if found[1].lower() == "curl" else f"{found[1].lower()}://{found[2]}")
+        return Address(
+            found[2] if found[1].lower() == "curl" else f"{found[1].lower()}://{found[2]}"
+        )
     if found := IN_ARCHIVE.fullmatch(name):
         return Address(found[1], found[2])
     return Address(name)

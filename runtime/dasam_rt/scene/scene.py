@@ -8,7 +8,7 @@ import numpy as np
 
 from dasam_rt.geo.window import Shape, Window
 from dasam_rt.pixels import Pixels, Stored
-from dasam_rt.scene.clouds import cores, find_clouds
+from dasam_rt.scene.clouds import LARGE, SMALL, cores, find_clouds
 from dasam_rt.scene.regions import regions
 from dasam_rt.scene.source import Source
 from dasam_rt.scene.stretch import Stretch
@@ -60,11 +60,13 @@ class Scene:
     def read(self, window: Window) -> Pixels:
         stored = self.source.read(window)
         infrared = self.rendering.infrared
-        pixels = Pixels(self.colours(stored), stored.valid, infrared.code(stored.bands) if infrared else None)
+        pixels = Pixels(
+            self.colours(stored), stored.valid, infrared.code(stored.bands) if infrared else None
+        )
         for region in regions(self.shape, window) if self.rendering.detect_clouds else ():
             part = region & window
             here = pixels.crop(part.within(window))
-            if cores(here, part) is None:
+            if cores(here, part, LARGE if part == region else SMALL) is None:
                 continue
             if part == region:
                 clouds = self.find_clouds(region, stored.crop(part.within(window)), here)

@@ -49,7 +49,9 @@ def sampled(place: Place, read: Callable[[Window], Stored], threads: int) -> Sto
 
     def thinned(window: Window, count: int) -> Stored:
         step = math.ceil(math.sqrt(window.area / count))
-        bands, valid = read(window).crop((slice(step // 2, None, step),) * 2 if min(window.shape) > step else (slice(None),) * 2)
+        bands, valid = read(window).crop(
+            (slice(step // 2, None, step),) * 2 if min(window.shape) > step else (slice(None),) * 2
+        )
         return Stored(bands.reshape(len(bands), 1, -1), valid.reshape(1, -1))
 
     if place.whole.area <= SMALL_PIXELS:
@@ -59,7 +61,9 @@ def sampled(place: Place, read: Callable[[Window], Stored], threads: int) -> Sto
     while True:  # a scene that is mostly empty needs a closer look
         rows, columns = (np.unique((2 * np.arange(across) + 1) * n // (2 * across)) for n in counts)
         first = Window(0, 0, PATCH, PATCH)
-        patches = [first.moved(int(r) * PATCH, int(c) * PATCH) & place.whole for r in rows for c in columns]
+        patches = [
+            first.moved(int(r) * PATCH, int(c) * PATCH) & place.whole for r in rows for c in columns
+        ]
         parts = side_by_side((partial(thinned, patch, 1024) for patch in patches), threads)
         found = Stored(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
         if np.count_nonzero(found.valid) > SAMPLE_PIXELS // 8 or across >= max(counts):
@@ -101,7 +105,11 @@ class BandSource:
             return held[(..., *window.slices)]
         if warp := self.warps.get(id(raster)):
             into = Stored.empty(len(numbers), window.shape, raster.header.dtypes[numbers[0] - 1])
-            warp.read(window, lambda part: Stored(raster.read(numbers, part), np.ones(part.shape, bool)), into)
+            warp.read(
+                window,
+                lambda part: Stored(raster.read(numbers, part), np.ones(part.shape, bool)),
+                into,
+            )
             values = into.bands
         else:
             values = raster.read(numbers, window)
@@ -126,7 +134,9 @@ class BandSource:
             return arrays[id(band.raster)][wanted[id(band.raster)][1].index(band.number)]
 
         first = layout.bands[0].raster
-        in_order = wanted[id(first)][1][: len(layout.bands)] == [band.number for band in layout.bands]
+        in_order = wanted[id(first)][1][: len(layout.bands)] == [
+            band.number for band in layout.bands
+        ]
         if in_order and len(wanted) == 1:
             bands = arrays[id(first)][: len(layout.bands)]
         else:
@@ -194,7 +204,9 @@ class BandSource:
                 return assemble(overview)
             except LookupError:
                 pass
-        return sampled(self.place, lambda part: assemble(partial(self.fetch, window=part)), self.threads)
+        return sampled(
+            self.place, lambda part: assemble(partial(self.fetch, window=part)), self.threads
+        )
 
     def sample(self) -> np.ndarray:
         bands, valid = self.glimpse(self.marked)

@@ -75,4 +75,6 @@ def measure(values: np.ndarray) -> Stretch:
         reach = min(reach, 1.25 * np.percentile(bright[~cloud], 98))
     span = max(reach, LEAST_SPAN * darkest.max()) or 1.0
     low = max(floor - FOOT * span, min(floor, 0))
-    return Stretch(float(low), float(max(floor + reach, low + span)), "measured", darkest=float(floor))
+    return Stretch(
+        float(low), float(max(floor + reach, low + span)), "measured", darkest=float(floor)
+    )

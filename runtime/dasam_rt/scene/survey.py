@@ -27,13 +27,13 @@ class Rendering:
     detect_clouds: bool
 
 
-def has_offset(sample: np.ndarray) -> bool:
-    """Without it, some band of some ground or water is darker than it alone would make it."""
-    return bool(sample.size) and np.percentile(sample[:4].min(axis=0), 1) >= 0.95 * SENTINEL2_OFFSET
-
-
-def without_offset(scalings: Scalings) -> Scalings:
-    return tuple((scale, offset - SENTINEL2_OFFSET * scale) for scale, offset in scalings)
+def with_true_offset(scalings: Scalings, sample: np.ndarray) -> Scalings:
+    """Of Sentinel-2. One that is stated stands, unless it would make the ground's reflectance negative."""
+    if not sample.size or (scalings[0][1] and np.median(in_units(sample, scalings)) > -0.05):
+        return scalings
+    # With no offset, some band of some ground or water is darker than the offset alone.
+    shifted = np.percentile(sample[:4].min(axis=0), 1) >= 0.95 * SENTINEL2_OFFSET
+    return tuple((scale, -SENTINEL2_OFFSET * scale if shifted else 0.0) for scale, _ in scalings)
 
 
 def in_units(sample: np.ndarray, scalings: Scalings) -> np.ndarray:
@@ -41,7 +41,9 @@ def in_units(sample: np.ndarray, scalings: Scalings) -> np.ndarray:
     return sample * scales + offsets
 
 
-def to_reflectance(radiometry: Radiometry, scalings: Scalings, sample: np.ndarray) -> Scalings | None:
+def to_reflectance(
+    radiometry: Radiometry, scalings: Scalings, sample: np.ndarray
+) -> Scalings | None:
     """For a file that states no scale, where its sensor or its range leaves no doubt of it."""
     if radiometry.dtype == "uint8" or radiometry.infrared_in_doubt:
         return None
@@ -49,7 +51,9 @@ def to_reflectance(radiometry: Radiometry, scalings: Scalings, sample: np.ndarra
     if np.dtype(radiometry.dtype).kind == "f" and bright <= 1.6 and typical < 0.35:
         return scalings
     if radiometry.sensor in ("sentinel2", "modis") and bright > 255 and typical < 3500:
-        return tuple((scale * SENTINEL2_UNIT, offset * SENTINEL2_UNIT) for scale, offset in scalings)
+        return tuple(
+            (scale * SENTINEL2_UNIT, offset * SENTINEL2_UNIT) for scale, offset in scalings
+        )
     if radiometry.surface_names and 7000 < typical < 20_000:
         return (LANDSAT_SURFACE,) * len(scalings)
     return None
@@ -60,8 +64,8 @@ def survey(source: Source, options: ReadOptions, like: Rendering | None = None) 
     radiometry = source.radiometry
     sample = cache(source.sample)
     scalings = radiometry.scalings
-    if radiometry.offset_in_doubt and (radiometry.reflectance or not options.stretch) and has_offset(sample()):
-        scalings = without_offset(scalings)
+    if radiometry.offset_in_doubt and (radiometry.reflectance or not options.stretch):
+        scalings = with_true_offset(scalings, sample())
 
     if options.stretch:
         if radiometry.reflectance and options.stretch[1] > 10:
@@ -85,18 +89,29 @@ def survey(source: Source, options: ReadOptions, like: Rendering | None = None) 
         values = in_units(sample(), scalings)
         values = values[:, np.isfinite(values).all(axis=0)]
         if values.size and (not radiometry.infrared_in_doubt or behaves_as_infrared(values)):
-            calibrated = scalings if radiometry.reflectance else to_reflectance(radiometry, scalings, values)
-            infrared = Infrared(calibrated) if calibrated else Infrared.uncalibrated(values, scalings)
-    return Rendering(stretch, scalings, infrared, options.cloud_mask and not radiometry.clouds_marked)
+            calibrated = (
+                scalings if radiometry.reflectance else to_reflectance(radiometry, scalings, values)
+            )
+            infrared = (
+                Infrared(calibrated) if calibrated else Infrared.uncalibrated(values, scalings)
+            )
+    return Rendering(
+        stretch, scalings, infrared, options.cloud_mask and not radiometry.clouds_marked
+    )
 
 
-def shared_stretch(like: Rendering, sample: np.ndarray, scalings: Scalings) -> tuple[Stretch, Scalings] | None:
+def shared_stretch(
+    like: Rendering, sample: np.ndarray, scalings: Scalings
+) -> tuple[Stretch, Scalings] | None:
     """Also where one of the two has Sentinel-2's offset and nothing says that it is Sentinel-2."""
     other = like.stretch
     own = measure(in_units(sample[:3], scalings[:3]))
     darkest = float(own.darkest)
     step = darkest - other.darkest
-    if abs(abs(step) - SENTINEL2_OFFSET) < 0.2 * SENTINEL2_OFFSET and min(darkest, other.darkest) < 900:
+    if (
+        abs(abs(step) - SENTINEL2_OFFSET) < 0.2 * SENTINEL2_OFFSET
+        and min(darkest, other.darkest) < 900
+    ):
         shift = -np.sign(step) * SENTINEL2_OFFSET
         scalings = tuple((scale, offset + float(shift)) for scale, offset in scalings)
         return other, scalings
