@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,11 @@ from dasam_export.trace import trace
 from dasam_rt.backends import obstacle, open_backend
 from dasam_rt.backends.openvino import OpenVINOBackend
 from dasam_rt.bundle import DEFAULT_BUNDLE, MANIFEST, REFERENCE, WEIGHTS, Bundle, Manifest
+from dasam_rt.cores import usable_cores
 from dasam_rt.errors import BackendError, ModelError, UsageError
 from dasam_rt.files import sha256
-from dasam_rt.stages import ENCODER, Tensors
+from dasam_rt.stages import ENCODER, Stage, Tensors
+from dasam_rt.threads import side_by_side
 
 log = logging.getLogger("dasam")
 OWN_TILES = 8  # of the user's, on which every graph is measured and checked
@@ -36,9 +39,7 @@ OWN_TILES = 8  # of the user's, on which every graph is measured and checked
 @dataclass(frozen=True)
 class ExportOptions:
     fp16: bool = False
-    packed: bool = (
-        False  # store the weights once, in FP16, as a checkpoint that every graph points into
-    )
+    packed: bool = False  # every graph points into one FP16 checkpoint
     tiles: Path | None = None  # more images to check on
     overwrite: bool = False
     int8: bool = False  # calibrated and checked on `tiles`
@@ -51,48 +52,56 @@ def model_id(model: DASAM) -> str:
     return digest.hexdigest()[:12]
 
 
-def graphs_of(
-    model: DASAM, index: int, references: list[Tensors], fp16: bool, scratch: Path
-) -> dict[str, ir.Model]:
-    """One stage, in each precision."""
-    stage = model.stages[index]
-    graphs = {"fp32": trace(model, stage, references[0])}
-    if not fp16:
-        return graphs
-    is_vit = index == ENCODER and bool(model.config.vit)
-    source = trace(model, stage, references[0], for_gpu=True) if is_vit else graphs["fp32"]
+def in_half(graph: ir.Model, name: str, examples: list[Tensors], scratch: Path) -> ir.Model:
+    """`graph` in FP16, but for the values that come near its limit on `examples`."""
     peaks: dict[str, float] = {}
-    # The sample at the largest size, and the user's tiles at any.
-    for examples in by_size(references[len(model.config.tiling.sizes) - 1 :]):
+    for alike in by_size(examples):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            found = half.measure_peaks(source, examples, Path(folder))
-        peaks = {name: max(peak, peaks.get(name, 0)) for name, peak in found.items()}
-    graphs["fp16"] = half.to_half(source, peaks)
-    if is_vit:
-        graphs["cuda"] = fused_attention(graphs["fp16"])
+            found = half.measure_peaks(graph, alike, Path(folder))
+        peaks = {value: max(peak, peaks.get(value, 0)) for value, peak in found.items()}
     kept = sum(not peak < half.LIMIT for peak in peaks.values())
     log.info(
-        f"The {stage.name}'s largest value is {max(peaks.values()):,.0f}; "
+        f"The {name}'s largest value is {max(peaks.values()):,.0f}; "
         f"{kept} are near FP16's limit and stay in FP32."
     )
-    return graphs
+    return half.to_half(graph, peaks)
 
 
 def write_graphs(
     model: DASAM, references: list[Tensors], folder: Path, options: ExportOptions
 ) -> dict[str, dict[str, str]]:
+    """Gives each graph's path in the bundle, by precision and stage."""
     paths: dict[str, dict[str, str]] = {}
-    for index, stage in enumerate(model.stages):
-        for kind, graph in graphs_of(model, index, references, options.fp16, folder).items():
-            # ONNX reads weights only from a graph's own folder, so a packed bundle has no others.
-            name = f"{kind}{'-' if options.packed else '/'}{stage.name}.onnx"
-            save_graph(
-                share_weights(graph, folder / WEIGHTS) if options.packed else graph, folder / name
-            )
-            paths.setdefault(kind, {})[stage.name] = name
+    # The sample at the largest size, and the user's tiles at any.
+    examples = references[len(model.config.tiling.sizes) - 1 :]
+
+    def save(kind: str, stage: Stage, graph: ir.Model) -> None:
+        # ONNX reads weights only from a graph's own folder, so a packed bundle has no others.
+        name = f"{kind}{'-' if options.packed else '/'}{stage.name}.onnx"
+        stored = share_weights(graph, folder / WEIGHTS) if options.packed else graph
+        save_graph(stored, folder / name)
+        paths.setdefault(kind, {})[stage.name] = name
+
+    def save_all(stage: Stage, graph: ir.Model) -> None:
+        save("fp32", stage, graph)
+        if options.fp16 and model.config.vit and stage == model.stages[ENCODER]:
+            graph = trace(model, stage, references[0], for_gpu=True)
+            graph = in_half(graph, stage.name, examples, folder)
+            save("fp16", stage, graph)
+            save("cuda", stage, fused_attention(graph))
+        elif options.fp16:
+            save("fp16", stage, in_half(graph, stage.name, examples, folder))
+
+    if model.config.vit:  # one at a time, for its memory
+        for stage in model.stages:
+            save_all(stage, trace(model, stage, references[0]))
+    else:
+        traced = [(stage, trace(model, stage, references[0])) for stage in model.stages]
+        side_by_side((partial(save_all, *each) for each in traced), usable_cores())
     if "cuda" in paths:
         paths["cuda"] = paths["fp16"] | paths["cuda"]
-    return paths
+    kinds = (kind for kind in ("fp32", "fp16", "cuda") if kind in paths)
+    return {kind: {stage.name: paths[kind][stage.name] for stage in model.stages} for kind in kinds}
 
 
 def write_reference(tensors: Tensors, path: Path) -> None:

@@ -91,9 +91,10 @@ class OpenVINOBackend(CpuBackend):
 
     def graph(self, index: int, tensors: Tensors) -> Any:
         stored = self.precision.removesuffix("+bf16").replace("bf16", "fp32")
+        if stored == "fp16":
+            return self.core.read_model(self.bundle.graph(stored, index))
         model = fixed_graph(self.bundle.graph(stored, index), tensors)
-        if stored != "fp16":
-            resample_by_products(model)
+        resample_by_products(model)
         # Format 1 stored the quantised encoder itself.
         if stored == "int8" and index == ENCODER and INT8_RANGES in self.bundle.manifest.checksums:
             with np.load(self.bundle.folder / INT8_RANGES) as ranges:
@@ -128,7 +129,8 @@ class OpenVINOBackend(CpuBackend):
         return compiled
 
     def run_stage(self, index: int, tensors: Tensors) -> Tensors:
-        key = (index, *tensors["pixels"].shape)
+        # FP16 graphs are for a GPU, and run here only to be checked: one compiling serves all sizes.
+        key = (index,) if self.precision == "fp16" else (index, *tensors["pixels"].shape)
         with self.locks[key]:
             if key not in self.compiled:
                 self.compiled[key] = self.compile(index, tensors)

@@ -11,6 +11,7 @@ import numpy as np
 from dasam_rt.geo.window import Window
 
 MAX_ZOOM = 4  # the most that training enlarges anything
+LEAST_CONTEXT = 512  # smaller tiles would fit some scenes better, but more of them go wholly wrong
 
 
 def zoom_for(longest: int, tile: int) -> int:
@@ -86,15 +87,25 @@ class Tiling:
     sizes: tuple[int, ...]
     overlap: int
 
+    def best_size(self, shape: tuple[int, int]) -> int:
+        """One tile if that can hold `shape`, and otherwise the size that covers it most cheaply."""
+        if max(shape) <= self.sizes[-1]:
+            return next(size for size in self.sizes if size >= max(shape))
+
+        def cost(size: int) -> int:
+            rows, columns = (Axis.cover(side, size, self.overlap) for side in shape)
+            return len(rows.starts) * len(columns.starts) * size**2
+
+        roomy = [size for size in self.sizes if size >= min(LEAST_CONTEXT, self.sizes[-1])]
+        return min(reversed(roomy), key=cost)
+
     def grid(self, shape: tuple[int, int], shrink: int = 1, fast: bool = False) -> Grid:
-        shrink = max(
-            1, min(shrink, max(shape) // self.sizes[0])
-        )  # any more would only swap detail for padding
+        # Shrinking below the smallest tile would only swap detail for padding.
+        shrink = max(1, min(shrink, max(shape) // self.sizes[0]))
         # Shrinking to half of the smallest tile would only be undone by the zoom.
-        shrink = max(1, min(shrink * (2 if fast else 1), (max(shape) - 1) // (self.sizes[0] // 2)))
+        most = (max(shape) - 1) // (self.sizes[0] // 2)
+        shrink = max(1, min(shrink * (2 if fast else 1), most))
         height, width = (math.ceil(side / shrink) for side in shape)
-        longest = max(height, width)
-        # Smaller tiles would fit some scenes with less waste, but with less context more of them go wholly wrong.
-        tile = next((size for size in self.sizes if size >= longest), self.sizes[-1])
+        tile = self.best_size((height, width))
         rows, columns = (Axis.cover(side, tile, self.overlap) for side in (height, width))
-        return Grid(rows, columns, tile, shrink, zoom_for(longest, tile))
+        return Grid(rows, columns, tile, shrink, zoom_for(max(height, width), tile))
