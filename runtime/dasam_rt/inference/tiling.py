@@ -11,7 +11,7 @@ import numpy as np
 from dasam_rt.geo.window import Window
 
 MAX_ZOOM = 4  # the most that training enlarges anything
-LEAST_CONTEXT = 512  # smaller tiles would fit some scenes better, but more of them go wholly wrong
+LEAST_CONTEXT = 576  # smaller tiles would fit some scenes better, but more of them go wholly wrong
 
 
 def zoom_for(longest: int, tile: int) -> int:
