@@ -5,11 +5,9 @@ from collections import namedtuple
 import pytest
 from hypothesis import settings
 
+import dasam  # noqa: F401  (it limits the spinning of PyTorch's threads)
 from dasam_rt.backends.hardware import gpu_present
 
-os.environ.setdefault(
-    "GOMP_SPINCOUNT", "3000"
-)  # on a busy machine, spinning makes PyTorch ten times slower
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 Outcome = namedtuple("Outcome", "status out err")
@@ -42,6 +40,29 @@ def command(capsys, monkeypatch, tmp_path):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def blue(monkeypatch):
+    """Has every command use the stand-in model."""
+    from rasters import BlueIsWater
+
+    backend = BlueIsWater()
+    monkeypatch.setattr("dasam_rt.inference.segmenter.open_backend", lambda *_: backend)
+    return backend
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves `tmp_path / "served"`."""
+    from loopback import Loopback
+
+    monkeypatch.setattr("dasam_rt.inputs.remote.PAUSE_SECONDS", 0.001)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (tmp_path / "served").mkdir()
+    started = Loopback(tmp_path / "served")
+    yield started
+    started.close()
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,15 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import pyproj
 import rasterio
+import shapely
 from affine import Affine
 from PIL import Image
+from pyogrio import raw
 
-from dasam_rt import Run, Segmenter, open_scene
+from dasam_rt import Run, open_scene
 from dasam_rt.backends.base import Backend, batched
-from dasam_rt.run import Local
 from dasam_rt.inference.tiling import Tiling
 
 ROOT = Path(__file__).parents[1]
@@ -22,17 +24,16 @@ PIXEL_M2 = 100 / 0.9996**2
 
 
 class BlueIsWater(Backend):
-    """A pixel is water if it is bluer than it is red. `edge` adds an error that depends on the tile."""
+    """A pixel is water if it is bluer than it is red. `edge` adds an error within each tile."""
 
-    name, precision = "stand-in", "fp32"
+    name = "stand-in"
+    precision = "fp32"
 
     def __init__(self, tiling=None, batch=1, edge=0):
-        self.tiling, self.batch, self.edge, self.tiles = (
-            tiling or Tiling((256, 384, 576), 48),
-            batch,
-            edge,
-            0,
-        )
+        self.tiling = tiling or Tiling((256, 384, 512, 576, 640), 32)
+        self.batch = batch
+        self.edge = edge
+        self.tiles = 0
 
     def run_stage(self, index, tensors):
         raise NotImplementedError
@@ -45,7 +46,7 @@ class BlueIsWater(Backend):
 
 
 def map_blue(paths, out, options=None, **backend):
-    return Run(paths, out, options).execute(Local(Segmenter(backend=BlueIsWater(**backend))))
+    return Run(paths, out, options).execute(BlueIsWater(**backend))
 
 
 def picture(water, seed=0):
@@ -106,7 +107,7 @@ def band(path):
 def seen(path, options=None):
     """What the model would be shown: colours (3, H, W), and where they are valid."""
     scene = open_scene(path, options)
-    rgb, valid = scene.read(slice(0, scene.shape[0]), slice(0, scene.shape[1]))
+    rgb, valid, _ = scene.read(scene.place.whole)
     scene.close()
     return np.moveaxis(rgb, -1, 0), valid
 
@@ -118,3 +119,45 @@ def table(path):
 
 def iou(first, second):
     return np.sum((first == 1) & (second == 1)) / np.sum((first == 1) | (second == 1))
+
+
+def at(column, row, size=10):
+    """The place of a raster whose corner is this pixel of UTM's grid."""
+    corner = UTM["transform"] @ Affine.translation(column, row)
+    return UTM | {"transform": corner @ Affine.scale(size / 10)}
+
+
+def box(left, top, right, bottom):
+    """A rectangle of pixels of UTM's grid, on the map."""
+    return shapely.box(*(UTM["transform"] @ (left, bottom)), *(UTM["transform"] @ (right, top)))
+
+
+def write_vector(path, polygons, crs=UTM["crs"], layer=None, **fields):
+    """`polygons` are in UTM, and are saved in `crs`."""
+    moved = pyproj.Transformer.from_crs(UTM["crs"], crs, always_xy=True).transform
+    shapes = shapely.transform(shapely.segmentize(polygons, 100), moved, interleaved=False)
+    columns = [
+        np.array(each, object if isinstance(each[0], str) else None) for each in fields.values()
+    ]
+    raw.write(
+        str(path),
+        shapely.to_wkb(shapes),
+        columns,
+        list(fields),
+        layer=layer,
+        crs=crs,
+        geometry_type="Polygon",
+    )
+    return Path(path)
+
+
+def features(path):
+    """The coordinate system, the polygons, and their two fields."""
+    meta, _, geometry, (labels, areas) = raw.read(path)
+    return meta["crs"], shapely.from_wkb(geometry), labels, areas
+
+
+def snapshot(folder):
+    """Every file's bytes, but for locks."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if not path.name.endswith("lock")}

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from dasam.model.network import Output
+from dasam.training.augment.style import restyle, turn_hue
 from dasam.training.losses import focal_and_dice, info_nce, losses
 from dasam.training.schedule import schedule
 from dasam.training.settings import Recipe, resolve
-from dasam.training.augment.style import restyle, turn_hue
 
 LOGITS = torch.tensor([[[0.8, 0.4], [0.1, 0.99]]]).logit()
 LABELS = torch.tensor([[[1, 1], [0, 255]]])

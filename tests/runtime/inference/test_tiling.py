@@ -1,31 +1,36 @@
+import threading
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dasam_rt import DasamError, Segmenter
-from dasam_rt.blending import Mosaic
-from dasam_rt.metrics import Confusion
-from dasam_rt.pixels import ArraySource, Pixels
-from dasam_rt.prompts import ABSENT, sample_prompts
+from dasam_rt import DasamError, Segmenter, open_scene
+from dasam_rt.geo.window import Window
+from dasam_rt.inference import cutting
+from dasam_rt.inference.blending import Patch
 from dasam_rt.inference.tiling import Axis, Tiling
+from dasam_rt.metrics import Confusion
+from dasam_rt.prompts import ABSENT, sample_prompts
 from rasters import BlueIsWater, picture, pond
 
 sides = st.integers(1, 150)
 
 
-def noise(height, width, shrink=1):
+def noise(height, width):
+    """Colours with no white, and where they are valid."""
     rng = np.random.default_rng(height * width)
     valid = rng.random((height, width)) > 0.1
     valid[height // 3 : height // 2 + 20] = False
-    return ArraySource(Pixels(rng.integers(0, 256, (height, width, 3), np.uint8), valid), shrink)
+    return rng.integers(1, 190, (height, width, 3), np.uint8), valid
 
 
 @given(st.integers(1, 3000), st.integers(2, 600), st.floats(0, 0.9))
 def test_tiles_cover_every_pixel_with_weights_that_sum_to_one(length, tile, share):
     axis, total = Axis.cover(length, tile, overlap := int(tile * share)), np.zeros(length)
-    for index, weights in enumerate(axis.weights()):
-        total[axis.window(index)] += weights
+    for start, weights in zip(axis.starts, axis.weights, strict=True):
+        total[start : start + axis.span] += weights
     np.testing.assert_allclose(total, 1, atol=1e-5)
     assert np.all(np.diff(axis.starts) <= tile - overlap)
 
@@ -34,25 +39,36 @@ def test_tiles_cover_every_pixel_with_weights_that_sum_to_one(length, tile, shar
 def test_every_pixel_gets_its_own_answer_at_any_size_overlap_and_batch(
     height, width, overlap, batch
 ):
-    rgb, valid = noise(height, width).pixels
+    rgb, valid = noise(height, width)
     mask = Segmenter(backend=BlueIsWater(Tiling((32,), overlap), batch)).segment(rgb, valid)
     np.testing.assert_array_equal(mask, np.where(valid, rgb[..., 2] > rgb[..., 0], 255))
 
 
-@given(sides, sides, st.integers(0, 20), st.integers(1, 4), st.sets(st.integers(1, 12)))
-def test_blocks_give_exactly_the_whole_scenes_rows(height, width, overlap, shrink, cuts):
-    segmenter, source = (
-        Segmenter(backend=BlueIsWater(Tiling((24,), overlap), edge=5)),
-        noise(height, width, shrink),
-    )
-    whole = np.concatenate([strip.probability() for strip in segmenter.strips(source)])
-    grid = segmenter.grid(source)
-    edges = [0, *sorted(cut for cut in cuts if cut < len(grid.rows.starts)), len(grid.rows.starts)]
-    mosaics = [Mosaic(source, grid, range(*edges[i : i + 2])) for i in range(len(edges) - 1)]
-    parts = [strip.probability() for mosaic in mosaics for strip in segmenter.blended(mosaic)]
-    assert whole.shape == (height, width) and sum(mosaic.height for mosaic in mosaics) == height
-    np.testing.assert_array_equal(np.concatenate(parts), whole)
-    np.testing.assert_array_equal(np.isnan(whole), ~source.pixels.valid)
+@given(sides, sides, st.integers(0, 20), st.booleans(), st.integers(9, 99), st.integers(9, 99))
+def test_any_window_in_panels_of_any_width_equals_the_whole(
+    height, width, overlap, fast, side, panel
+):
+    rgb, valid = noise(height, width)
+    segmenter = Segmenter(backend=BlueIsWater(Tiling((24,), overlap), edge=5), fast=fast)
+    whole = segmenter.probability(rgb, valid)
+    np.testing.assert_array_equal(np.isnan(whole), ~valid)
+    scene = open_scene(np.ma.array(rgb, mask=np.stack([~valid] * 3, axis=2)))
+    windows = Window.whole((height, width)).cells(side, 2 * side)
+    in_parts = np.full_like(whole, np.nan)
+    with patch.object(cutting, "PANEL_WIDTH", panel):
+        for event in segmenter.stream(segmenter.job(scene, window) for window in windows):
+            if isinstance(event, Patch):
+                in_parts[event.window.slices] = event.probability()
+    np.testing.assert_array_equal(in_parts, whole)
+
+
+def test_a_stream_that_is_left_ends_its_threads():
+    segmenter = Segmenter(backend=BlueIsWater(Tiling((32,), 4)))
+    events = segmenter.stream([segmenter.job(open_scene(noise(900, 900)[0]))])
+    next(events)
+    events.close()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("dasam")]
+    assert segmenter.backend.tiles < 200  # of 1,024: the queues are bounded
 
 
 def test_tiles_that_disagree_leave_no_seam():
@@ -71,7 +87,7 @@ def test_a_shrunk_scene_keeps_its_shore_in_place():
 
 
 def test_empty_tiles_are_not_computed_and_hidden_values_do_not_leak():
-    rgb, valid = noise(120, 30).pixels.rgb, np.zeros((120, 30), bool)
+    rgb, valid = noise(120, 30)[0], np.zeros((120, 30), bool)
     valid[:10] = True
     backend = BlueIsWater(Tiling((32,), 4))
     tiles = []
@@ -85,16 +101,16 @@ def test_empty_tiles_are_not_computed_and_hidden_values_do_not_leak():
 
 
 @pytest.mark.parametrize(
-    "array", [np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9, 3)), np.zeros((0, 9, 3), np.uint8)]
+    "array", [np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9)), np.zeros((0, 9, 3), np.uint8)]
 )
 def test_a_wrong_array_is_refused(array):
-    with pytest.raises(DasamError, match="Expected uint8"):
+    with pytest.raises(DasamError, match="Expected numbers"):
         Segmenter(backend=BlueIsWater()).segment(array)
 
 
 def test_a_model_that_gives_nan_is_not_taken_for_dry_land():
     with pytest.raises(DasamError, match="not numbers"):
-        Segmenter(backend=BlueIsWater(edge=np.nan)).segment(np.zeros((9, 9, 3), np.uint8))
+        Segmenter(backend=BlueIsWater(edge=np.nan)).segment(np.full((9, 9, 3), 50, np.uint8))
 
 
 def coarse(water):
@@ -141,14 +157,15 @@ def test_metrics_equal_a_hand_count():
     [
         ((20, 64), 256, 1, 4),
         ((500, 512), 512, 1, 1),
-        ((600, 600), 576, 4, 1),
-        ((9000, 9000), 576, 289, 1),
+        ((600, 600), 640, 1, 1),
+        ((1024, 1024), 576, 4, 1),
+        ((9000, 9000), 640, 225, 1),
     ],
 )
-def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_largest(
+def test_an_image_gets_the_smallest_tile_that_holds_it_or_else_the_cheapest(
     shape, tile, tiles, zoom
 ):
-    grid = Tiling((256, 384, 512, 576), 48).grid(shape)
+    grid = Tiling((256, 384, 512, 576, 640), 32).grid(shape)
     assert (grid.tile, len(grid), grid.zoom) == (tile, tiles, zoom)
 
 

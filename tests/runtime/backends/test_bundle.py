@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from dasam_rt import DasamError, Run, Segmenter, backends, cores
-from dasam_rt.bundle import DEFAULT_BUNDLE, Bundle
+from dasam_rt.bundle import DEFAULT_BUNDLE, Bundle, seal
 from rasters import ROOT, band, coast, iou
 
 REAL_RASTERS = Path(os.environ.get("DASAM_TEST_RASTERS", "absent"))
@@ -36,16 +37,18 @@ def test_another_view_of_a_scene_changes_little():
 
 
 @pytest.mark.skipif(bool(backends.obstacle("onnxruntime")), reason="ONNX Runtime is not installed")
-def test_the_cpu_backends_agree():
+def test_the_cpu_backends_agree(monkeypatch):
+    monkeypatch.setenv("DASAM_PRECISION", "fp32")
+    rgb = np.moveaxis(coast(), 0, -1)
     first, second = (
-        Segmenter(backend=name).probability(np.moveaxis(coast(), 0, -1))
-        for name in ("openvino", "onnxruntime")
+        Segmenter(backend=name).probability(rgb) for name in ("openvino", "onnxruntime")
     )
     np.testing.assert_allclose(first, second, atol=1e-3)
 
 
 def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("DASAM_CACHE", str(tmp_path))
+    monkeypatch.setenv("DASAM_PRECISION", "fp32")
     rgb = np.moveaxis(coast(), 0, -1)[-200:, -200:]
     expected = Segmenter(backend="openvino").probability(rgb)
     first, second, _ = tmp_path.rglob("*.blob")
@@ -57,7 +60,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(format=2), "newer DASAM"),
+        (lambda stored: stored.update(format=3), "newer DASAM"),
         (lambda stored: stored.update(threshold=0.9), "has changed"),
         (lambda stored: stored.pop("tiling"), "damaged"),
         (lambda stored: stored["checksums"].update({"../x": ""}), "outside the bundle"),
@@ -77,6 +80,24 @@ def test_a_bad_bundle_is_refused(tmp_path, change, message):
         Bundle.open(folder)
 
 
+def test_a_bundle_of_format_1_opens_and_its_decoder_stays_in_fp32_on_a_gpu(tmp_path):
+    folder = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle")
+    stored = json.loads((folder / "manifest.json").read_text())
+    for added in ("format", "seal", "trained_on"):
+        del stored[added]
+    del stored["graphs"]["int8"], stored["checksums"]["int8.npz"]
+    (folder / "manifest.json").write_text(json.dumps(stored | {"format": 1, "seal": seal(stored)}))
+    bundle = Bundle.open(folder)
+    names = [bundle.graph(bundle.gpu_precision, index).name for index in range(3)]
+    assert names == ["fp16-segformer.onnx", "fp16-encoder.onnx", "fp32-decoder.onnx"]
+
+
+def test_a_folder_called_default_is_that_folder(command):
+    Path("default").mkdir()
+    assert "is not a bundle" in command("dasam-rt", "info", "--model", "./default").err
+    assert Bundle.open("default").folder == DEFAULT_BUNDLE
+
+
 def test_a_checkpoint_is_answered_with_the_export_command(command):
     status, _, err = command("dasam-rt", "info", "--model", "run/best.safetensors")
     assert status == 1 and "dasam export" in err
@@ -84,7 +105,9 @@ def test_a_checkpoint_is_answered_with_the_export_command(command):
 
 def test_info_says_what_works_and_a_gpu_backend_never_falls_back(command, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "openvino    works, in fp32 (the default here)" in command("dasam-rt", "info").out
+    assert re.search(
+        r"openvino +works, in \S+ \(the default here\)", command("dasam-rt", "info").out
+    )
     for name in backends.ON_GPU:
         status, _, err = command("dasam-rt", "infer", ROOT / "examples/tiles", "--backend", name)
         assert status == 1 and "--backend openvino" in err and not Path("water").exists()

@@ -132,7 +132,7 @@ def test_bands_are_found_by_tag_or_given(path):
 @pytest.mark.parametrize("profile", [{}, PLAIN], ids=["tagged-as-alpha", "untagged"])
 def test_a_fourth_band_of_infrared_hides_nothing(path, profile):
     write(path, np.concatenate([RGB, np.where(pond(), 0, 140).astype(np.uint8)[None]]), **profile)
-    assert seen(path)[1].all() and "first three" in open_scene(path).layout.bands
+    assert seen(path)[1].all() and "first three" in open_scene(path).source.radiometry.words
     with pytest.raises(DasamError, match="--bands 2,3,4"):
         open_scene(path, ReadOptions(guess_fourth_band=False))
 

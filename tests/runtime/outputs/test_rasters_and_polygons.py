@@ -7,13 +7,25 @@ import rasterio
 import shapely
 from affine import Affine
 from PIL import Image
-from pyogrio import raw
 from rasterio.control import GroundControlPoint
+from rasterio.features import rasterize
 from rasterio.rpc import RPC
 from scipy import ndimage
 
 from dasam_rt import MapOptions
-from rasters import PIXEL_M2, UTM, band, map_blue, picture, pond, table, write, write_picture
+from dasam_rt.outputs import bodies
+from rasters import (
+    PIXEL_M2,
+    UTM,
+    band,
+    features,
+    map_blue,
+    picture,
+    pond,
+    table,
+    write,
+    write_picture,
+)
 
 WATER = pond()
 UNIT = [1.0] + [0.0] * 19
@@ -24,7 +36,7 @@ PLACES = {
     "utm": UTM,
     "no-epsg": UTM
     | {"crs": "+proj=laea +lat_0=41.3 +lon_0=7.7 +x_0=500000 +y_0=5000000 +ellps=GRS80"},
-    "rotated": UTM | {"transform": UTM["transform"] * Affine.rotation(30)},
+    "rotated": UTM | {"transform": UTM["transform"] @ Affine.rotation(30)},
     "south-up": UTM | {"transform": Affine(10, 0, 500_000, 0, 10, 5_000_000)},
     "degrees": {"crs": "EPSG:4326", "transform": Affine(0.001, 0, 20, 0, -0.001, 65)},
     "continent": {"crs": "EPSG:4326", "transform": Affine(0.5, 0, 20, 0, -0.5, 65)},
@@ -50,11 +62,19 @@ PLACES = {
         )
     },
 }
-
-
-def features(path):
-    meta, _, geometry, (sources, areas) = raw.read(path)
-    return meta["crs"], shapely.from_wkb(geometry), sources, areas
+FAR_PLACES = {
+    "utm-60": {"crs": "EPSG:32660", "transform": Affine(100, 0, 733_000, 0, -100, 5_000_000)},
+    "degrees": {"crs": "EPSG:4326", "transform": Affine(0.001, 0, 179.97, 0, -0.001, -17)},
+    "gcps": {
+        "crs": "EPSG:4326",
+        "gcps": [
+            GroundControlPoint(row, column, x, -17 - row / 1000)
+            for row in (0, 60)
+            for column, x in ((0, 179.97), (80, -179.95))
+        ],
+    },
+    "pole": {"crs": "EPSG:3413", "transform": Affine(100, 0, -3150, 0, -100, 2650)},
+}
 
 
 def geodesic_area(polygon, crs):
@@ -127,21 +147,47 @@ def test_the_mask_is_a_tagged_cog_and_a_lake_across_tiles_is_one_polygon(tmp_pat
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_min_area_and_polygons_equal_scipys_labelling(tmp_path, seed):
+def test_min_area_and_polygons_equal_scipys_labelling(tmp_path, seed, monkeypatch):
+    for name, small in (("BAND_ROWS", 16), ("BAND_COLUMNS", 32), ("BATCH_RUNS", 50)):
+        monkeypatch.setattr(bodies, name, small)
     water = np.random.default_rng(seed).random((140, 90)) < 0.55
     labels = ndimage.label(water)[0]
     sizes = np.bincount(labels.ravel())
-    map_blue(
-        write(tmp_path / "a.tif", picture(water)),
-        tmp_path / "out",
-        MapOptions(min_area=450, polygons=True),
-    )
-    np.testing.assert_array_equal(band(tmp_path / "out/a_water.tif"), water & (sizes[labels] >= 5))
+    kept = sizes >= 5
+    kept[np.concatenate([labels[[0, -1]].ravel(), labels[:, [0, -1]].ravel()])] = True  # cut
+    kept[0] = False
+    options = MapOptions(min_area=450, polygons=True)
+    map_blue(write(tmp_path / "a.tif", picture(water)), tmp_path / "out", options)
+    np.testing.assert_array_equal(band(tmp_path / "out/a_water.tif"), kept[labels])
     _, polygons, _, areas = features(tmp_path / "out/water.gpkg")
     assert shapely.is_valid(polygons).all()
-    np.testing.assert_allclose(
-        np.sort(areas), np.sort(sizes[1:][sizes[1:] >= 5]) * PIXEL_M2, rtol=1e-5
-    )
+    np.testing.assert_allclose(np.sort(areas), np.sort(sizes[kept]) * PIXEL_M2, rtol=1e-5)
+    drawn = rasterize(polygons, water.shape, transform=UTM["transform"])
+    np.testing.assert_array_equal(drawn, kept[labels])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_smoothed_polygons_are_valid_shorter_and_of_the_same_area(tmp_path, seed):
+    water = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(150, 150)), 2) > 0.05
+    source = write(tmp_path / "a.tif", picture(water))
+    map_blue(source, tmp_path / "steps", MapOptions(polygons=True))
+    map_blue(source, tmp_path / "smooth", MapOptions(smooth=True))
+    steps, smooth = (features(tmp_path / out / "water.gpkg")[1] for out in ("steps", "smooth"))
+    assert shapely.is_valid(smooth).all()
+    np.testing.assert_allclose(shapely.area(smooth), shapely.area(steps), rtol=0.01)
+    assert shapely.length(smooth).sum() < 0.87 * shapely.length(steps).sum()
+
+
+@pytest.mark.parametrize("place", FAR_PLACES)
+def test_areas_and_outlines_are_right_across_180_and_at_a_pole(tmp_path, place):
+    write(tmp_path / "in/far.tif", picture(WATER), FAR_PLACES[place])
+    write(tmp_path / "in/near.tif", picture(WATER & False))  # so that the layer is in degrees
+    far, _ = map_blue(tmp_path / "in", tmp_path / "out", MapOptions(polygons=True))
+    crs, polygons, _, areas = features(tmp_path / "out/water.gpkg")
+    assert shapely.is_valid(polygons).all() and areas.sum() == pytest.approx(far.water_m2, rel=1e-4)
+    measured = sum(geodesic_area(polygon, crs) for polygon in polygons)
+    assert measured == pytest.approx(far.water_m2, rel=2e-3)
+    assert place == "pole" or np.ptp(shapely.get_coordinates(polygons)[:, 0]) < 1
 
 
 def test_scenes_in_different_systems_share_one_geopackage(tmp_path):

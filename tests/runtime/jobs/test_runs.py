@@ -12,8 +12,18 @@ import pytest
 import rasterio.shutil
 
 from dasam_rt import DasamError, MapOptions, Run, Segmenter
-from dasam_rt.run import Local
-from rasters import BlueIsWater, band, coast, map_blue, picture, pond, table, write, write_picture
+from rasters import (
+    BlueIsWater,
+    band,
+    coast,
+    features,
+    map_blue,
+    picture,
+    pond,
+    table,
+    write,
+    write_picture,
+)
 
 RGB = picture(pond())
 
@@ -22,7 +32,7 @@ def files(folder):
     return sorted(
         path.relative_to(folder).as_posix()
         for path in folder.rglob("*.*")
-        if ".dasam" not in path.parts
+        if ".dasam" not in path.parts and path.suffix != ".qml"
     )
 
 
@@ -115,7 +125,7 @@ def test_a_rerun_does_only_what_is_left_and_replaces_nothing_unasked(tiles, tmp_
     map_blue(tiles, out)
     (out / "b_water.tif").unlink()
     assert statuses(tiles, out, MapOptions(polygons=True)) == ["skipped", "done", "skipped"]
-    assert all(Run(tiles, out).folder.bodies_path(f"{name}_water.tif").exists() for name in "abc")
+    assert len(features(out / "water.gpkg")[1]) == 3
     write(tiles / "a.tif", RGB[::-1])
     (out / "c_water.tif").write_text("mine")
     a, b, c = map_blue(tiles, out)
@@ -142,9 +152,7 @@ def test_ctrl_c_keeps_what_was_finished(tiles, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Run(tiles, tmp_path / "out").execute(
-            Local(Segmenter(backend=BlueIsWater())), progress=interrupt
-        )
+        Run(tiles, tmp_path / "out").execute(BlueIsWater(), progress=interrupt)
     assert files(tmp_path / "out") == ["a_water.tif", "report.html", "summary.csv"]
     assert statuses(tiles, tmp_path / "out") == ["skipped", "done", "done"]
 
@@ -204,7 +212,7 @@ def test_a_dry_run_lists_the_plan_and_neither_loads_the_model_nor_writes(
     )
     assert status == 1 and "grey.tif has one band" in out and not (tmp_path / "water").exists()
     assert (
-        "wide_water.tif: bands 3,2,1 (given); stretch 0,200 (given); clouds not masked; tiles 6"
+        "wide_water.tif: bands 3,2,1 (given); stretch 0,200 (given); clouds detected; tiles 2"
         in out
     )
 

@@ -9,7 +9,7 @@ from pyogrio import raw
 
 from dasam_rt import DasamError, Run, cluster
 from dasam_rt.cluster import Cluster
-from rasters import band, coast, table, write
+from rasters import at, band, coast, table, write
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -28,7 +28,7 @@ def workers():
 
 
 def test_results_equal_a_local_runs_also_for_a_scene_in_blocks(command, workers):
-    write("in/tall.tif", np.tile(coast()[:, :, -150:], (1, 9, 1)))
+    write("in/tall.tif", np.tile(coast()[:, :, -150:], (1, 12, 1)))
     write("in/small.tif", coast()[:, -99:, -99:])
     write("in/grey.tif", coast()[0])
     with distributed.Client(workers, set_as_default=False) as client:
@@ -78,12 +78,24 @@ def test_a_worker_with_another_model_is_reported_before_any_work(tmp_path, worke
 def test_a_worker_that_cannot_see_the_files_says_so(tmp_path):
     (token := tmp_path / "token").touch()
     release = cluster.version("dasam")
-    assert "cannot see" in cluster.problem_here(
-        None, release, [tmp_path / "elsewhere.tif"], token, 0
-    )
-    assert "cannot see and write" in cluster.problem_here(
-        None, release, [], tmp_path / "out/.dasam/scratch/token", 0
-    )
+    with pytest.raises(DasamError, match=r"cannot see \S*elsewhere"):
+        cluster.check_here(None, release, [tmp_path / "elsewhere.tif"], token, 0)
+    with pytest.raises(DasamError, match="cannot see and write"):
+        cluster.check_here(None, release, [], tmp_path / "out/.dasam/scratch/token", 0)
+
+
+def test_a_mosaic_and_a_series_equal_local_ones(command, workers):
+    tall = np.tile(coast()[:, :, -150:], (1, 12, 1))
+    write("in/2020-01-01_north.tif", tall[:, :2000])
+    write("in/2020-01-01_south.tif", tall[:, 1900:], at(0, 1900))
+    write("in/2021-01-01.tif", tall[:, :300])
+    with distributed.Client(workers, set_as_default=False) as client:
+        client.run(lambda: setattr(cluster, "SPLIT_TILES", 2))
+    for out, more in (("local", ()), ("spread", ("--scheduler", workers.scheduler_address))):
+        assert command("dasam-rt", "infer", "in", "--mosaic", "-o", out, *more).status == 0
+        assert command("dasam-rt", "series", "in", "-o", f"{out}/series", *more).status == 0
+    for name in ("mosaic_water.tif", "series/occurrence.tif"):
+        np.testing.assert_array_equal(band(f"local/{name}"), band(f"spread/{name}"))
 
 
 def test_a_killed_worker_costs_only_its_tasks(tmp_path, workers):

@@ -7,7 +7,7 @@ import pytest
 from affine import Affine
 
 from dasam_rt import DasamError, ReadOptions, open_scene
-from dasam_rt.scene import find_inputs
+from dasam_rt.inputs.discovery import find_inputs
 from rasters import UTM, band, map_blue, picture, pond, seen, write, write_picture
 
 RGB = picture(pond())
@@ -22,8 +22,8 @@ LOSSLESS = {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}
 def sentinel2(folder, level="2A", offset=1000):
     safe = folder / f"S2B_MSIL{level}_20230601T100559_N0509_R022_T33TVL_20230601T120000.SAFE"
     granule, stem = safe / "GRANULE/L2A_T33TVL_A032569_20230601T100559", "T33TVL_20230601T100559"
-    values = dict(zip(("B04", "B03", "B02", "B08"), [*RGB, RGB[0]], strict=True))
-    coarse = UTM | {"transform": UTM["transform"] * Affine.scale(2)}
+    values = dict(zip(("B04", "B03", "B02", "B08"), [*RGB, RGB[0] * 1.5], strict=True))
+    coarse = UTM | {"transform": UTM["transform"] @ Affine.scale(2)}
     for name, plane in values.items():
         plane = plane.astype(np.uint16) * 10 + offset
         write(
@@ -138,20 +138,20 @@ def test_a_product_is_one_input_in_true_colour_with_its_clouds_masked(tmp_path, 
     np.testing.assert_array_equal(
         band(tmp_path / "out" / result.mask), np.where(hidden, 255, pond())
     )
-    assert result.clouds == ("masked" if hidden.any() else "not masked") and "/" not in result.mask
+    assert result.clouds == ("masked" if hidden.any() else "detected") and "/" not in result.mask
 
 
 def test_loose_sentinel2_bands_are_one_input_but_rgb_tiles_of_such_names_are_not(tmp_path):
     for name, plane in zip(("B04", "B03", "B02"), RGB, strict=True):
         write(tmp_path / f"bands/{name}.tif", plane.astype(np.uint16) * 10)
         write(tmp_path / f"grid/tile_{name}.tif", RGB)
-    assert [source.name for source in find_inputs([tmp_path])] == [
+    assert [source.name for source in find_inputs([tmp_path]).inputs] == [
         "bands",
         "grid/tile_B02",
         "grid/tile_B03",
         "grid/tile_B04",
     ]
-    assert len(find_inputs((tmp_path / "bands").iterdir())) == 1
+    assert len(find_inputs((tmp_path / "bands").iterdir()).inputs) == 1
     np.testing.assert_array_equal(seen(tmp_path / "bands", ReadOptions(stretch=(0, 2550)))[0], RGB)
 
 
