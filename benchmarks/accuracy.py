@@ -15,8 +15,8 @@ from PIL import Image
 from scipy import ndimage
 
 from dasam.training.data.datasets import evaluation_sets, pieces_of, spread
-from dasam.training.evaluation import segmenter_for
 from dasam.training.data.sampling import resized
+from dasam.training.evaluation import segmenter_for
 from dasam.training.settings import DataSettings
 from dasam_rt.metrics import Confusion
 from dasam_rt.pixels import UNOBSERVED, WATER

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from dasam_rt.blending import Mosaic
 from transformers import SamVisionModel, logging
 
 from dasam.model.config import MODELS, ModelConfig
@@ -19,10 +20,9 @@ from dasam.model.layout import enlarge
 from dasam.model.pretrained import from_pretrained
 from dasam_export.exporting import ExportOptions, write_bundle
 from dasam_rt.backends import obstacle
-from dasam_rt.blending import Mosaic
 from dasam_rt.bundle import MANIFEST, Bundle
-from dasam_rt.scene import open_scene
 from dasam_rt.inference.tiling import Tiling
+from dasam_rt.scene import open_scene
 from harness import KEPT, SAMPLE, save_json, show, timed, write_scene
 
 

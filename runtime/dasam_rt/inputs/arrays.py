@@ -69,29 +69,23 @@ def plain_header(place: Place, count: int, dtype: np.dtype) -> Header:
 def numpy_source(array: np.ndarray, valid: np.ndarray | None, options: ReadOptions) -> BandSource:
     unmasked = ~np.ma.getmaskarray(array) if np.ma.isMaskedArray(array) else None
     array = np.asarray(array)
-    if (
-        array.ndim != 3
-        or not 3 <= array.shape[2] <= MOST_BANDS
-        or not array.size
-        or array.dtype.kind not in "uif"
-    ):
+    most_bands = MOST_BANDS if options.bands else 4
+    shaped = array.ndim == 3 and 3 <= array.shape[2] <= most_bands and array.size
+    if not shaped or array.dtype.kind not in "uif":
         raise InputError(
             f"Expected numbers of shape (height, width, 3), not {array.dtype} {array.shape}. "
-            "If the bands come first, pass np.moveaxis(array, 0, -1)."
+            "If the bands come first, pass np.moveaxis(array, 0, -1). If there are more than "
+            "four, name them with ReadOptions(bands=...)."
         )
     height, width, count = array.shape
-    if count > 4 and not options.bands:
-        raise InputError(
-            f"Expected numbers of shape (height, width, 3), not {array.dtype} {array.shape}. If the "
-            "bands come first, pass np.moveaxis(array, 0, -1); or name them with ReadOptions(bands=...)."
-        )
     if valid is not None and np.shape(valid) != (height, width):
         raise InputError(
             f"`valid` has shape {np.shape(valid)}, but the image has {(height, width)}."
         )
     valid = None if valid is None else np.asarray(valid, bool)
     if unmasked is not None:
-        valid = unmasked[..., :3].any(axis=2) & (True if valid is None else valid)
+        observed = np.asarray(unmasked[..., :3].any(axis=2))
+        valid = observed if valid is None else observed & valid
     header = plain_header(Place((height, width)), count, array.dtype)
     raster = ArrayRaster(header, np.moveaxis(array, -1, 0), valid)
     return BandSource(image_layout(raster, "the array", options))
@@ -148,16 +142,25 @@ class Cube:
         return Place(shape, crs, Affine(width, 0, x[0] - width / 2, 0, height, y[0] - height / 2))
 
     @property
-    def header(self) -> Header:
-        array = self.array
-        count = array.shape[-3]
-        labels = array[array.dims[-3]].values.tolist()
+    def band_names(self) -> list[str]:
+        labels = self.array[self.array.dims[-3]].values.tolist()
         names = [label if isinstance(label, str) else "" for label in labels]
-        described = array.attrs.get("long_name", ())
+        described = self.array.attrs.get("long_name", ())
         if not any(names) and isinstance(described, tuple | list):
             # rioxarray keeps the whole file's names when some bands are selected.
             numbered = all(isinstance(n, int) and 1 <= n <= len(described) for n in labels)
-            names = [described[n - 1] for n in labels] if numbered else list(described)[:count]
+            return (
+                [described[n - 1] for n in labels] if numbered else list(described)[: len(labels)]
+            )
+        # It calls the variables of a Dataset band_1, band_2 and so on.
+        return [
+            attributes.get("long_name", name) if name.startswith("band_") else name
+            for name, attributes in zip(names, self.band_attributes, strict=True)
+        ]
+
+    @property
+    def header(self) -> Header:
+        array = self.array
 
         def each_band(*keys: str, default: Any) -> tuple[Any, ...]:
             return tuple(
@@ -165,8 +168,8 @@ class Cube:
             )
 
         return replace(
-            plain_header(self.place, count, array.dtype),
-            names=tuple(str(name or "") for name in names),
+            plain_header(self.place, array.shape[-3], array.dtype),
+            names=tuple(str(name or "") for name in self.band_names),
             scales=each_band("scale_factor", default=1.0),
             offsets=each_band("add_offset", default=0.0),
             nodata=each_band("_FillValue", "nodata", default=None),

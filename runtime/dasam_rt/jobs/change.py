@@ -35,7 +35,7 @@ from dasam_rt.outputs.frames import read_polygons, read_table
 from dasam_rt.outputs.preview import LARGEST, Thumbnail, encode_overlay
 from dasam_rt.outputs.report import Figure, Page
 from dasam_rt.outputs.result import Result, Tally, area_text
-from dasam_rt.outputs.styles import CHANGE, GAINED, KEPT, LOST, polygon_style, write_style
+from dasam_rt.outputs.styles import CHANGE, GAINED, KEPT, LOST
 from dasam_rt.outputs.tables import write_csv
 from dasam_rt.pixels import DRY, UNOBSERVED
 from dasam_rt.scene.gdal import RESULT_TAG
@@ -197,7 +197,6 @@ class Comparison:
 
         with self.files.writing(POLYGONS) as partial:
             write_layer(partial, "change", "class", crs, traced())
-        write_style(self.files.folder / POLYGONS, polygon_style(CHANGE.legend[1:], "class"))
 
     def write_zones(self, zones: "Zones", read: Reader) -> None:
         """`water_m2` is that of the later date, on ground that both observed."""

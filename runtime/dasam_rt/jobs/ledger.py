@@ -64,6 +64,13 @@ def outline_of(place: Place, window: Window) -> list[list[float]]:
     ]
 
 
+def result_in_tags(mask: str, tags: dict[str, str]) -> Result:
+    stated: dict[str, Any] = {name: tags.get(f"DASAM_{name.upper()}", "") for name in TAGGED}
+    stated["input"] = stated["input"] or mask
+    stated["threshold"] = float(stated["threshold"]) if stated["threshold"] else None
+    return Result(status="done", mask=mask, **stated)
+
+
 @dataclass(frozen=True)
 class Record:
     result: Result
@@ -162,11 +169,8 @@ class Ledger:
     def from_mask(
         self, mask: str, tags: dict[str, str], known: Record | None, edited: bool
     ) -> tuple[Record, str]:
-        stated: dict[str, Any] = {name: tags.get(f"DASAM_{name.upper()}", "") for name in TAGGED}
-        stated["threshold"] = float(stated["threshold"]) if stated["threshold"] else None
-        result = Result(status="done", mask=mask, **stated | {"input": stated["input"] or mask})
-        if known:
-            result = replace(known.result, model=result.model, threshold=result.threshold)
+        """A record with the figures of the mask itself, and its overlay."""
+        stated = result_in_tags(mask, tags)
         with closing(Masks([MaskFile.at(self.folder / mask)])) as source:
             place = source.place
             tally, thumbnail = Tally(place), Thumbnail(place.whole, 640)
@@ -174,29 +178,23 @@ class Ledger:
                 values = source.read(window)
                 tally.add(window, values)
                 thumbnail.add(window, values)
-        result = tally.added_to(result)
-        # A mask of 0.3.0 has no digest, so an edit shows only in its counts.
-        if known and not known.stamps:
-            edited |= (result.water_pixels, result.observed_pixels) != (
-                known.result.water_pixels,
-                known.result.observed_pixels,
+        if not known:
+            settings = tags.get(SETTINGS_TAG, earlier.SETTINGS)
+            identity = os.path.realpath(stated.input)
+            known = Record(
+                tally.added_to(stated), tags[RESULT_TAG], settings, identity, rebuilt=True
             )
-        elif known and known.edited and known.settings == earlier.SETTINGS:
-            edited = True
-        base = known or Record(
-            result,
-            tags[RESULT_TAG],
-            tags.get(SETTINGS_TAG, earlier.SETTINGS),
-            os.path.realpath(result.input),
-            rebuilt=True,
+        before = replace(known.result, model=stated.model, threshold=stated.threshold)
+        now = tally.added_to(before)
+        differs = (now.water_pixels, now.observed_pixels) != (
+            before.water_pixels,
+            before.observed_pixels,
         )
-        record = replace(
-            base,
-            result=result,
-            crs=place.crs,
-            outline=outline_of(place, place.whole),
-            edited=edited,
-        )
+        if known.settings == earlier.SETTINGS:  # it has no digest, so only counts show an edit
+            edited = differs or known.edited
+        outline = outline_of(place, place.whole)
+        result = now if edited or differs else before
+        record = replace(known, result=result, crs=place.crs, outline=outline, edited=edited)
         return record, encode_overlay(thumbnail.values, MASK)
 
     def records(self) -> list[Record]:

@@ -54,7 +54,7 @@ from dasam_rt.outputs.geopackage import batches, write_layer
 from dasam_rt.outputs.preview import encode_overlay, preview_side
 from dasam_rt.outputs.report import Figure, Page
 from dasam_rt.outputs.result import Result, area_text
-from dasam_rt.outputs.styles import BLUE, OCCURRENCE, Entry, is_ours, polygon_style, write_style
+from dasam_rt.outputs.styles import OCCURRENCE, is_ours, polygon_style, write_style
 from dasam_rt.outputs.tables import write_csv
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 from dasam_rt.scene.gdal import RESULT_TAG
@@ -316,7 +316,7 @@ class Series:
         with self.ledger.files.writing(BODIES) as partial:
             outlines = batches(bodies, place, crs, np.arange(len(bodies)) + 1, self.options.smooth)
             write_layer(partial, "bodies", "body", crs, outlines, int)
-        write_style(self.ledger.folder / BODIES, polygon_style((Entry(1, "Ever water", BLUE),)))
+        write_style(self.ledger.folder / BODIES, polygon_style("Ever water"))
         largest = bodies.areas(place)[:CHARTED_BODIES]
         charts: list[dict[str, Any]] = [
             {"title": f"Body {number}, {area_text(area)} ever under water", "rows": []}

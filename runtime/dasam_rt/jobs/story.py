@@ -17,7 +17,7 @@ from dasam_rt.jobs.ledger import Ledger, Record, digest_of
 from dasam_rt.jobs.overlap import any_overlap, earlier_neighbours
 from dasam_rt.outputs.report import Page, write_report
 from dasam_rt.outputs.result import Result, area_text, water_text
-from dasam_rt.outputs.styles import MASK, polygon_style, write_style
+from dasam_rt.outputs.styles import polygon_style, write_style
 from dasam_rt.outputs.tables import write_csv, write_summary
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 from dasam_rt.scene.masks import CELL, MaskFile, Masks
@@ -140,7 +140,7 @@ class Story:
         path = self.ledger.folder / POLYGONS
         with self.ledger.files.writing(POLYGONS, self.polygons_origin(smooth)) as partial:
             count = write_layer(partial, "water", "source", crs, traced())
-        write_style(path, polygon_style(MASK.legend[1:]))
+        write_style(path, polygon_style("Water"))
         unplaced = len(self.counted) - len(placed)
         note = (
             f" Left out, for want of a coordinate system: {unplaced} of the inputs."

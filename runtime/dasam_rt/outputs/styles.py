@@ -89,25 +89,25 @@ def observations(dates: int) -> Style:
 HEADING = "<!DOCTYPE qgis PUBLIC 'http://mrcc.com/qgis.dtd' 'SYSTEM'>\n<!-- DASAM's style -->\n"
 
 
-@cache
-def raster_style(style: Style) -> str:
+def raster_renderer(style: Style) -> str:
     tag = "item" if style.is_ramp else "paletteEntry"
     entries = "".join(
-        f'<{tag} value="{entry.value}" label="{entry.label}" color="{entry.code}" alpha="{entry.opacity}"/>\n'
+        f'<{tag} value="{entry.value}" label="{entry.label}" color="{entry.code}" '
+        f'alpha="{entry.opacity}"/>\n'
         for entry in style.legend
     )
-    renderer = f'type="paletted" band="1" opacity="1"><colorPalette>\n{entries}</colorPalette>'
+    renderer = f'type="paletted"><colorPalette>\n{entries}</colorPalette>'
     if style.is_ramp:
-        ends = f'classificationMin="{style.legend[0].value}" classificationMax="{style.legend[-1].value}"'
         renderer = (
-            f'type="singlebandpseudocolor" band="1" opacity="1" {ends}><rastershader>'
+            f'type="singlebandpseudocolor" classificationMin="{style.legend[0].value}" '
+            f'classificationMax="{style.legend[-1].value}"><rastershader>'
             f'<colorrampshader colorRampType="INTERPOLATED">\n{entries}'
             '<rampLegendSettings useContinuousLegend="0"/></colorrampshader></rastershader>'
         )
-    return f'{HEADING}<qgis version="3.22"><pipe><rasterrenderer {renderer}</rasterrenderer></pipe></qgis>\n'
+    return f'<pipe><rasterrenderer band="1" opacity="1" {renderer}</rasterrenderer></pipe>'
 
 
-def polygon_style(legend: tuple[Entry, ...], field: str | None = None) -> str:
+def polygon_renderer(legend: tuple[Entry, ...], field: str | None) -> str:
     """Each entry is for the polygons whose `field` is the last word of its label."""
     rules = symbols = ""
     for number, entry in enumerate(legend):
@@ -120,13 +120,28 @@ def polygon_style(legend: tuple[Entry, ...], field: str | None = None) -> str:
             "</layer></symbol>\n"
         )
     renderer = f'<rules key="all">\n{rules}</rules><symbols>\n{symbols}</symbols>'
-    return f'{HEADING}<qgis version="3.22"><renderer-v2 type="RuleRenderer">{renderer}</renderer-v2></qgis>\n'
+    return f'<renderer-v2 type="RuleRenderer">{renderer}</renderer-v2>'
 
 
-def is_ours(style_file: Path) -> bool:
+def style_file(renderers: str) -> str:
+    return f'{HEADING}<qgis version="3.22">{renderers}</qgis>\n'
+
+
+@cache
+def raster_style(style: Style) -> str:
+    # QGIS looks for one change.qml beside both change.tif and change.gpkg.
+    polygons = polygon_renderer(CHANGE.legend[1:], "class") if style == CHANGE else ""
+    return style_file(raster_renderer(style) + polygons)
+
+
+def polygon_style(label: str) -> str:
+    return style_file(polygon_renderer((Entry(WATER, label, BLUE),), None))
+
+
+def is_ours(path: Path) -> bool:
     """QGIS writes the whole file anew when the user saves a style, without the comment."""
     try:
-        return style_file.read_bytes().startswith(HEADING.encode())
+        return path.read_bytes().startswith(HEADING.encode())
     except OSError:
         return False
 

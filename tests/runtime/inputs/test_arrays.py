@@ -34,7 +34,7 @@ def segmenter():
     return Segmenter(backend=BlueIsWater())
 
 
-@pytest.mark.parametrize("order", permutations(["band", "y", "x"]), ids="-".join)
+@pytest.mark.parametrize("order", list(permutations(["band", "y", "x"])), ids="-".join)
 def test_a_data_array_in_any_order_gives_the_commands_mask_on_its_grid(
     segmenter, path, expected, order
 ):

@@ -66,7 +66,7 @@ def landsat(folder, satellite="LC08", level=2):
     red = 4 if satellite == "LC08" else 3
     numbers = (REFLECTANCE + 0.2) / 2.75e-5 if level == 2 else (REFLECTANCE * 0.5 + 0.1) / 2e-5
     for n in range(1, 6):
-        plane = numbers[red - n] if 0 <= red - n < 3 else numbers[0] * 2
+        plane = numbers[red - n] if 0 <= red - n < 3 else numbers[0] + 2000 * ~pond()
         write(
             folder / name / f"{name}_{'SR_' * (level == 2)}B{n}.TIF",
             plane.round().astype(np.uint16),
@@ -93,7 +93,7 @@ def landsat(folder, satellite="LC08", level=2):
 
 
 def planet(folder, count):
-    values = np.full((count, *CLOUD.shape), 3000, np.uint16)
+    values = np.tile(np.where(pond(), 100, 3000).astype(np.uint16), (count, 1, 1))
     values[[2, 1, 0] if count == 4 else [5, 3, 1]] = RGB.astype(np.uint16) * 10
     udm = np.zeros((8, *CLOUD.shape), np.uint8)
     udm[0], udm[2], udm[5], udm[6] = ~(CLOUD | SHADOW), SHADOW, CLOUD, 90

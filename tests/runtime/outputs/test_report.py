@@ -10,7 +10,7 @@ import pytest
 
 from dasam_rt.jobs.ledger import Ledger
 from dasam_rt.outputs.report import Page, write_report
-from rasters import map_blue, picture, pond, write
+from rasters import PIXEL_M2, map_blue, picture, pond, write
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM or os.name == "nt", reason="no Chromium on the PATH")
@@ -83,7 +83,8 @@ def test_a_change_leads_with_what_was_gained_and_lost(page, command):
     command("dasam-rt", "change", "a.tif", "b.tif")
     page.goto(Path("change/report.html").absolute().as_uri())
     assert page.locator("dt").all_inner_texts()[:2] == ["Gained", "Lost"]
-    assert page.locator("dd").all_inner_texts()[:2] == ["27,022 m²"] * 2
+    area = np.sum(pond() > np.roll(pond(), 9, axis=1)) * PIXEL_M2
+    assert page.locator("dd").all_inner_texts()[:2] == [f"{area:,.0f} m²"] * 2
     assert page.locator("#map .overlay").is_visible() and "Water lost" in page.inner_text("#map")
 
 

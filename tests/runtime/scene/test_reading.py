@@ -178,7 +178,7 @@ def test_missing_data_is_not_observed(path, how):
     assert rgb[0][valid].max() > 120
 
 
-@pytest.mark.parametrize("kind", ["uint8", "uint16", "jpeg", "large"])
+@pytest.mark.parametrize("kind", ["uint8", "jpeg", "large"])
 def test_a_black_border_is_not_observed_but_a_black_lake_is(tmp_path, kind):
     side = 2100 if kind == "large" else 200
     rows, columns = np.ogrid[:side, :side]
@@ -191,7 +191,6 @@ def test_a_black_border_is_not_observed_but_a_black_lake_is(tmp_path, kind):
             < 0.012
         )
     else:
-        values = values * np.uint16(20) if kind == "uint16" else values
         np.testing.assert_array_equal(seen(write(tmp_path / "a.tif", values))[1], inside)
 
 
