@@ -1,6 +1,6 @@
-"""The paper's experiments on a short budget: each variant trains on one sensor, and is scored on it and on others.
+"""The paper's experiments on a short budget.
 
-After a stop, the same command carries on.
+Each variant trains on one sensor, and is scored on it and on others. After a stop, the same command carries on.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from baselines import BaselineTrainer, DeepLab, pvt_v2, segformer
 from dasam.model.backend import TorchBackend
 from dasam.model.config import ModelConfig
 from dasam.training.data.datasets import evaluation_sets
-from dasam.training.evaluation import estimates, resampled, score
+from dasam.training.evaluation import Candidate, estimates, resampled, score
 from dasam.training.loop import Trainer
 from dasam.training.settings import DataSettings, resolve
 from dasam_rt import Segmenter
@@ -100,7 +100,8 @@ def carry_out(
         (examples,) = evaluation_sets(DataSettings((name,))).values()
         examples = examples[:: -(-len(examples) // MOST_CHIPS)] if examples[0].is_chip else examples
         scores[name] = [
-            [*astuple(image.counts), image.area] for image in score(segmenter, examples)
+            [*astuple(image.counts), image.area]
+            for image in score(Candidate(segmenter, set()), examples)
         ]
         write_text(kept, json.dumps(scores))
     return {name: scores[name] for name in test}

@@ -8,6 +8,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import astuple
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,11 @@ from scipy import ndimage
 
 from dasam.training.data.datasets import evaluation_sets, pieces_of, spread
 from dasam.training.data.sampling import resized
-from dasam.training.evaluation import segmenter_for
 from dasam.training.settings import DataSettings
+from dasam_rt import Segmenter
 from dasam_rt.metrics import Confusion
-from dasam_rt.pixels import UNOBSERVED, WATER
+from dasam_rt.pixels import UNOBSERVED, WATER, filled
+from dasam_rt.scene.options import ReadOptions
 from harness import save_json, show
 
 Change = Callable[[np.ndarray], np.ndarray]
@@ -27,14 +29,16 @@ Trial = tuple[
     str, np.ndarray, np.ndarray, np.ndarray
 ]  # a name, an image, its labels and its first mask
 LAKES = 8  # from each image
+PIECE = 271, 342
+COLOUR_ONLY = ReadOptions(infrared=False, cloud_mask=False)
 
 
 def scaled(factor: float) -> Change:
     def change(values: np.ndarray) -> np.ndarray:
         shape = (max(1, round(side * factor)) for side in values.shape[:2])
-        return resized((values, values if values.ndim == 2 else values[..., 0]), *shape)[
-            values.ndim == 2
-        ]
+        if values.ndim == 2:
+            return resized(Crop(values, values), *shape).labels
+        return resized(Crop(values, values[..., 0]), *shape).rgb
 
     return change
 
@@ -84,45 +88,79 @@ def lakes(labels: np.ndarray) -> Iterator[tuple[slice, ...]]:
         yield tuple(slice(max(0, side.start - 3), side.stop + 3) for side in box)
 
 
+def offshore(labels: np.ndarray) -> np.ndarray:
+    """From 0 on the shore to 1 well inside the water, (H, W, 1)."""
+    return np.clip(ndimage.distance_transform_edt(labels == WATER) / 6, 0, 1)[..., None]
+
+
+def with_waves(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Crossing swells with white crests on the real water. Training draws its waves another way."""
+    rows, columns = np.indices(labels.shape)
+    wander = 60 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=labels.shape), 9)
+    height = np.sin((rows + columns / 3) / 2.3 + wander) + 0.6 * np.sin((columns - rows / 4) / 1.4)
+    light = 10 * height + 70 * np.maximum(height - 1.2, 0)
+    return np.clip(rgb + light[..., None] * offshore(labels), 0, 255).astype(np.uint8)
+
+
+def with_shallows(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A mottled sandy bed shows through the real water."""
+    bed = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=labels.shape), 4)
+    sand = (1 + 0.12 * bed / bed.std())[..., None] * (115, 112, 80)
+    return (rgb + (sand - rgb) * 0.5 * (labels == WATER)[..., None]).astype(np.uint8)
+
+
 def trials(rgb: np.ndarray, labels: np.ndarray, mask: np.ndarray) -> Iterator[Trial]:
     yield from ((name, move(rgb), move(labels), move(mask)) for name, move in MOVES.items())
     yield from ((name, tone(rgb), labels, mask) for name, tone in TONES.items())
+    yield "made-up waves", with_waves(rgb, labels), labels, mask
+    yield "made-up shallows", with_shallows(rgb, labels), labels, mask
     for box in lakes(labels):
         yield "close crops of lakes", rgb[box], labels[box], mask[box]
         yield "close crops, haze and JPEG", hazy(rgb[box]), labels[box], mask[box]
 
 
+def piece_agreements(segmenter: Segmenter, rgb: np.ndarray, whole: np.ndarray) -> Iterator[float]:
+    """The IoU of pieces, mapped alone, with the same ground in the `whole`."""
+    tops, lefts = (
+        np.unique(np.linspace(0, max(0, side - length), 3).astype(int))
+        for side, length in zip(whole.shape, PIECE, strict=True)
+    )
+    for top, left in product(tops, lefts):
+        part = np.s_[top : top + PIECE[0], left : left + PIECE[1]]
+        if np.mean(whole[part] == WATER) > 0.02:
+            yield Confusion.of(segmenter.segment(rgb[part], options=COLOUR_ONLY), whole[part]).iou
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "model", nargs="?", help="a checkpoint or a bundle; the default model if left out"
-    )
-    parser.add_argument(
-        "--data", required=True, help="images/ and masks/, or a val/ that holds them"
-    )
+    parser.add_argument("model", nargs="?", help="a checkpoint or a bundle, if not the default")
+    parser.add_argument("--data", required=True, help="images/ and masks/, or a val/ with them")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    segmenter, (examples,) = (
-        segmenter_for(options.model),
-        evaluation_sets(DataSettings((options.data,))).values(),
-    )
+    segmenter = Candidate.open(options.model).segmenter
+    (examples,) = evaluation_sets(DataSettings((options.data,)), COLOUR_ONLY).values()
     counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, 4)))
+    agreements: list[float] = []
     for pixels, labels in (piece.read() for piece in pieces_of(examples)):
-        first = np.where(labels == UNOBSERVED, labels, segmenter.segment(pixels.filled()))
-        for name, rgb, *expected in trials(pixels.filled(), labels, first):
-            mask = first if name == "unchanged" else segmenter.segment(np.ascontiguousarray(rgb))
+        rgb = filled(pixels.rgb, pixels.valid)
+        whole = segmenter.segment(rgb, options=COLOUR_ONLY)
+        agreements += piece_agreements(segmenter, rgb, whole)
+        first = np.where(labels == UNOBSERVED, labels, whole)
+        for name, changed, *expected in trials(rgb, labels, first):
+            mask = segmenter.segment(changed, options=COLOUR_ONLY)
             weight = 1 / mask.size if name.startswith("close") else 1
             counts[name] += weight * np.array(
-                [astuple(Confusion.of(mask, other)) for other in expected]
+                [astuple(Confusion.of(mask, each)) for each in expected]
             )
     results = {name: [Confusion(*row).iou for row in both] for name, both in counts.items()}
     rows = [[name, *(f"{iou:.3f}" for iou in both)] for name, both in results.items()]
-    show(
-        "Pooled IoU; the close crops are equal-weighted",
-        ["", "with the labels", "with the first mask"],
-        rows,
-    )
-    save_json(options.json, results)
+    for name, summary in (("mean", np.mean), ("worst", np.min)) if agreements else ():
+        rows.append(
+            [f"pieces of {PIECE[1]} × {PIECE[0]}, {name}", "", f"{summary(agreements):.3f}"]
+        )
+    header = ["", "with the labels", "with the first mask"]
+    show("Pooled IoU; the close crops are equal-weighted", header, rows)
+    save_json(options.json, results | {"pieces": agreements})
 
 
 if __name__ == "__main__":

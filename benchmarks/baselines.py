@@ -72,6 +72,7 @@ class Baseline(nn.Module):
     """A network that gives logits at stride 4, in the place of a DASAM that has only its coarse mask."""
 
     stages = ()
+    trained_on = ""
 
     def __init__(self, config: ModelConfig, network: nn.Module) -> None:
         super().__init__()

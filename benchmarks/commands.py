@@ -1,40 +1,95 @@
 """Seconds for everything that users call, on a small input and on a large one."""
 
 import argparse
+import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 
+import xarray
 from PIL import Image
 
 from dasam_rt import Segmenter
-from harness import SAMPLE, mirrored, save_json, show, timed, write_scene
+from harness import (
+    FIVE_BANDS,
+    SAMPLE,
+    infer,
+    mirrored,
+    save_json,
+    show,
+    timed,
+    with_infrared,
+    write_area,
+    write_scene,
+)
+
+Cases = Iterator[tuple[str, float]]
+DATES = 6
 
 
-def cases(scratch: Path, side: int, picture: Path) -> Iterator[tuple[str, float]]:
-    outputs = (scratch / f"out{number}" for number in count())
-    scene, later = (
-        write_scene(scratch / name, side, picture, top)
-        for name, top in (("images/a.tif", 0), ("b.tif", 9))
-    )
-    segmenter, rgb = Segmenter(), mirrored(side, side, picture)
-    segmenter.segment(rgb[:1152, :1152])  # also fills the cache of compiled models
+def seconds_of(call: Callable[[], object]) -> float:
+    call()  # fills the cache of compiled models
     started = time.perf_counter()
-    mask = segmenter.segment(rgb)
-    yield "Segmenter.segment, after its first call", time.perf_counter() - started
-    for flags in ([], ["--probability"], ["--polygons"], ["--dry-run"]):
-        yield (
-            " ".join(["infer", *flags]),
-            timed("infer", scene, *flags, "-o", next(outputs)).seconds,
-        )
-    yield "infer, already done", timed("infer", scene, "-o", scratch / "out0").seconds
-    yield "change, of two images", timed("change", scene, later, "-o", next(outputs)).seconds
-    masks = scratch / "out0/a_water.tif", scratch / "out1/a_water.tif"
-    yield "change, of two masks", timed("change", *masks, "-o", next(outputs)).seconds
-    (scratch / "masks").mkdir()
-    Image.fromarray(mask).save(scratch / "masks/a.png")
+    call()
+    return time.perf_counter() - started
+
+
+def in_python(side: int, picture: Path) -> Cases:
+    segmenter, rgb = Segmenter(), mirrored(side, side, picture)
+    array = xarray.DataArray(rgb, dims=("y", "x", "band"))
+    yield "Segmenter.segment, an array", seconds_of(lambda: segmenter.segment(rgb))
+    yield "the same, a DataArray", seconds_of(lambda: segmenter.segment(array))
+    lazy = array.chunk({"y": 1024, "x": 1024})
+    yield "the same, in Dask", seconds_of(lambda: segmenter.segment(lazy).compute())
+
+
+def one_date(scratch: Path, scene: Path, side: int, picture: Path) -> Cases:
+    step = side / 10
+    squares = [
+        (x * step, y * step, (x + 1) * step, (y + 1) * step) for x in range(10) for y in range(10)
+    ]
+    flags: dict[str, list[object]] = {
+        "": [],
+        " --probability": ["--probability"],
+        " --polygons": ["--polygons"],
+        " --smooth --min-area": ["--smooth", "--min-area", 1000],
+        " --zones, of 100": ["--zones", write_area(scratch / "zones.gpkg", *squares)],
+        " --aoi, a hundredth": ["--aoi", write_area(scratch / "aoi.gpkg", squares[44])],
+        " --dry-run": ["--dry-run"],
+    }
+    for name, words in flags.items():
+        yield f"infer{name}", infer(scene, *words).seconds
+    five = write_scene(scratch / "five.tif", side, picture, convert=with_infrared, names=FIVE_BANDS)
+    yield "infer, five bands", infer(five).seconds
+    yield "the same, --no-infrared", infer(five, "--no-infrared").seconds
+
+
+def several_dates(scratch: Path, dates: list[Path]) -> Cases:
+    outputs = (scratch / f"out{number}" for number in count())
+    series = scratch / "series"
+    yield f"series, {DATES - 1} images", timed("series", *dates[:-1], "-o", series).seconds
+    yield "series, adding one", timed("series", *dates, "-o", series).seconds
+    masks = sorted(series.glob("dates/*.tif"))
+    yield f"series, {DATES} masks", timed("series", *masks, "-o", next(outputs)).seconds
+    yield "change, two images", timed("change", *dates[:2], "-o", next(outputs)).seconds
+    yield "change, two masks", timed("change", *masks[:2], "-o", next(outputs)).seconds
+
+
+def cases(scratch: Path, side: int, picture: Path) -> Cases:
+    dates = [write_scene(scratch / f"{2020 + n}.tif", side, picture, 9 * n) for n in range(DATES)]
+    yield from in_python(side, picture)
+    yield from one_date(scratch, dates[0], side, picture)
+    runs = [timed("infer", dates[0], "-o", scratch / "again") for _ in range(2)]
+    yield "infer, already done", runs[1].seconds
+    yield from several_dates(scratch, dates)
+    for part in ("images", "masks"):
+        (scratch / part).mkdir()
+    shutil.copy(dates[0], scratch / "images/a.tif")
+    Image.fromarray(Segmenter().segment(mirrored(side, side, picture))).save(
+        scratch / "masks/a.png"
+    )
     yield "dasam evaluate", timed("evaluate", "--data", scratch, package="dasam").seconds
 
 

@@ -25,7 +25,7 @@ from transformers import SamVisionModel
 from dasam.model.config import MODELS
 from dasam.model.pretrained import from_pretrained
 from dasam_export.half import measure_peaks, to_half
-from dasam_export.samples import fitted, sample_picture
+from dasam_export.samples import sample_tile
 from dasam_export.storage import save_graph
 from dasam_export.trace import trace
 from dasam_rt.backends.base import default_batch
@@ -77,7 +77,7 @@ def build(graph: Path, least: Shapes, most: Shapes, gpu: str) -> Build:
 def build_bundle(bundle: Bundle, gpu: str) -> dict[str, Build]:
     stages, shapes = (
         enumerate(bundle.manifest.stages),
-        shape_range(bundle, default_batch(bundle.manifest.tiling)),
+        shape_range(bundle, default_batch(bundle)),
     )
     return {stage.name: build(bundle.graph("fp16", index), *shapes, gpu) for index, stage in stages}
 
@@ -85,7 +85,7 @@ def build_bundle(bundle: Bundle, gpu: str) -> dict[str, Build]:
 def vit_b_encoders(folder: Path, gpu: str = "SM80") -> tuple[Build, Build]:
     """The `paper` preset's encoder as DASAM exports it, and transformers' ViT-B exported plainly in FP16."""
     model = from_pretrained(replace(MODELS["paper"], segformer="scratch")).eval()
-    example = {"pixels": fitted(sample_picture(), 1024)}
+    example = {"pixels": sample_tile(1024)}
     with torch.no_grad():
         stages = model.segformer(torch.tensor(example["pixels"]))[1:]
     example |= {"stage3": np.array(stages[0]), "stage4": np.array(stages[1])}

@@ -4,6 +4,7 @@ Each preset runs on every backend that works here and in eager PyTorch, each in 
 """
 
 import argparse
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -22,23 +23,22 @@ from harness import bundle_of, hardware, mirrored, save_json, show, untrained_pa
 from memory import peak_megabytes
 
 PAPER_SECONDS = 0.34
-EAGER, COMPILED, BASELINE = "torch eager", "torch fp16 compiled", "torch bf16 compiled"
+EAGER, BASELINE = "torch eager", "torch bf16 compiled"
 STAGES = ("segformer", "encoder", "decoder")
 
 
 def torch_backend(checkpoint: Path | str, name: str) -> Backend:
+    """Eager FP32, or on a GPU the usual way to make PyTorch quick: bf16, compiled."""
     import torch
 
-    from dasam.model.backend import TorchBackend
+    from dasam.model.backend import TorchBackend, on_best_device
     from dasam.model.checkpoint import load_checkpoint
 
-    model = load_checkpoint(checkpoint)
-    if name == EAGER:
-        return TorchBackend(model.cuda() if torch.cuda.is_available() else model)
-    backend = TorchBackend.fastest(model)
-    if name == BASELINE:
-        backend.autocast = lambda: torch.autocast("cuda", torch.bfloat16)  # type: ignore[method-assign]
-    return backend
+    model = on_best_device(load_checkpoint(checkpoint))
+    for stage in model.stages if name == BASELINE else ():
+        module = model.get_submodule(stage.name)
+        module.forward = torch.autocast("cuda", torch.bfloat16)(torch.compile(module.forward))
+    return TorchBackend(model)
 
 
 def repeat(action: Callable[[], object], seconds: float, least: int) -> dict[str, float]:
@@ -68,7 +68,7 @@ def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[st
         "peak_mb": peak_megabytes(),
     }
     grid = backend.tiling.grid((1024, 1024))
-    tensors, samples = backend.chain(image[None, : grid.tile, : grid.tile].copy()), {}
+    tensors, samples = backend.tensors(image[None, : grid.tile, : grid.tile].copy()), {}
     for index, stage in enumerate(STAGES):
         samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
     backend.close()
@@ -140,7 +140,9 @@ def report(rows: list[dict[str, Any]]) -> None:
         header,
         lines,
     )
-    for row in (row for row in rows if row["preset"] == "paper" and row["backend"] in ON_GPU):
+    for row in (
+        row for row in rows if row["preset"] == "paper" and row["backend"] in (*ON_GPU, "torch")
+    ):
         print(
             f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100."
         )
@@ -185,10 +187,13 @@ def main() -> None:
     parser.add_argument("--chart", type=Path)
     options, rows = parser.parse_args(), []
     names = [name for name in options.backend or BACKENDS if not obstacle(name)]
-    if gpu_present():
+    if not gpu_present():
+        names = [name for name in names if name != "torch"]  # there it is the eager one
+    else:
         import torch
 
-        names += [COMPILED, BASELINE] * torch.cuda.is_available()
+        os.environ.setdefault("DASAM_COMPILE", "1")
+        names += [BASELINE] * torch.cuda.is_available()
     presets = options.preset or ("compact", "paper")
     checkpoints: dict[str, Path | str] = {
         name: untrained_paper() if name == "paper" else "default" for name in presets

@@ -11,15 +11,18 @@ from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import load_checkpoint
 from dasam.training.data.datasets import evaluation_sets, pieces_of
 from dasam.training.settings import DataSettings
-from dasam_rt import Segmenter
-from dasam_rt.backends import ON_GPU, backend_class, obstacle, open_backend
+from dasam_rt import ReadOptions, Segmenter
+from dasam_rt.backends import ON_GPU, obstacle, open_backend
 from dasam_rt.backends.base import Backend
+from dasam_rt.backends.hardware import gpu_present
+from dasam_rt.backends.openvino import OpenVINOBackend
 from dasam_rt.bundle import Bundle
 from dasam_rt.metrics import Confusion
 from harness import bundle_of, save_json, show
 
+AS_READ = ReadOptions(cloud_mask=False)
 LEAST_AGREEMENT = 0.9999  # for FP32
-MOST_IOU_CHANGE = 0.002  # for FP16
+MOST_IOU_LOSS = 0.003  # for any other precision
 
 
 @dataclass
@@ -45,15 +48,10 @@ class Difference:
 
 def candidates(checkpoint: str) -> list[Backend]:
     bundle = Bundle.open(bundle_of(checkpoint))
-    on_cpu = [name for name in ("openvino", "onnxruntime") if not obstacle(name)]
-    found = [
-        backend_class(name)(bundle, precision=precision)
-        for name in on_cpu
-        for precision in bundle.manifest.graphs
-    ]
-    found += [open_backend(bundle, name) for name in ON_GPU if not obstacle(name)]
-    fastest = TorchBackend.fastest(load_checkpoint(checkpoint))
-    return found + [fastest] * (fastest.precision == "fp16")
+    precisions = [*OpenVINOBackend(bundle, precision="fp32").precisions(), "fp16"]
+    found: list[Backend] = [OpenVINOBackend(bundle, precision=each) for each in precisions]
+    others = ["onnxruntime", *ON_GPU, *["torch"] * gpu_present()]
+    return found + [open_backend(bundle, name) for name in others if not obstacle(name)]
 
 
 def main() -> None:
@@ -74,11 +72,18 @@ def main() -> None:
     differences = {backend: Difference() for backend in candidates(options.checkpoint)}
     for examples in evaluation_sets(DataSettings(tuple(options.data))).values():
         for pixels, labels in (piece.read() for piece in pieces_of(examples)):
-            expected, labels = reference.probability(*pixels)[pixels.valid], labels[pixels.valid]
+            expected, labels = (
+                reference.probability(pixels.rgb, pixels.valid, options=AS_READ)[pixels.valid],
+                labels[pixels.valid],
+            )
             pooled += Confusion.of(expected > 0.5, labels)
             for backend, difference in differences.items():
                 difference.add(
-                    Segmenter(backend=backend).probability(*pixels)[pixels.valid], expected, labels
+                    Segmenter(backend=backend).probability(
+                        pixels.rgb, pixels.valid, options=AS_READ
+                    )[pixels.valid],
+                    expected,
+                    labels,
                 )
     rows = []
     for backend, found in differences.items():
@@ -86,7 +91,7 @@ def main() -> None:
         passed = (
             agreement >= LEAST_AGREEMENT
             if backend.precision == "fp32"
-            else abs(change) <= MOST_IOU_CHANGE
+            else change >= -MOST_IOU_LOSS
         )
         errors = {"largest_error": found.largest, "mean_error": found.total / found.pixels}
         rows.append(

@@ -1,162 +1,210 @@
-"""Time and memory of whole `dasam-rt infer` commands as scenes, folders and clusters grow."""
+"""Time and memory of whole commands as scenes, mosaics, series and clusters grow."""
 
 import argparse
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
+import rasterio
+import rasterio.shutil
 
-from dasam_rt import Run, cluster
-from dasam_rt.outputs.result import Result
-from dasam_rt.scene import Input
-from harness import Timed, save_json, show, timed, write_scene
-
-Row = tuple[str, Timed, str]
-NO_MODEL = (  # the sea of the sample is bluer than it is red
-    "from dasam_rt.backends.cpu import CpuBackend as B; "
-    "B.run = lambda self, tiles: (tile[..., 2].astype('f') - tile[..., 0] - 30 for tile in tiles)"
+from dasam_rt import Run
+from dasam_rt.backends.base import Backend
+from dasam_rt.bundle import Bundle
+from dasam_rt.geo.window import Window
+from dasam_rt.stages import Tensors
+from harness import (
+    GRID,
+    NO_MODEL,
+    Timed,
+    infer,
+    mirrored,
+    save_json,
+    show,
+    timed,
+    write_area,
+    write_raster,
+    write_scene,
 )
-outputs = count()
+from loopback import Loopback
 
-
-def infer(source: Path, *flags: object, prelude: str = "pass") -> Timed:
-    return timed(
-        "infer", source, "-o", source.parent / f"out{next(outputs)}", *flags, prelude=prelude
-    )
+Rows = Iterator[tuple[str, Timed, str]]
 
 
 def growth(large: Timed, small: Timed) -> str:
-    return f"{large.seconds / small.seconds:.1f}× the time, {large.megabytes / small.megabytes:.2f}× the memory"
+    seconds, megabytes = large.seconds / small.seconds, large.megabytes / small.megabytes
+    return f"{seconds:.2f}× the time, {megabytes:.2f}× the memory"
 
 
-def scenes(scratch: Path, side: int) -> Iterator[Row]:
-    small_side = round(side / 10**0.5)
+class Sleeper(Backend):
+    """As a GPU seems from the host."""
+
+    name = precision = "asleep"
+
+    def __init__(self, seconds: float) -> None:
+        self.tiling = Bundle.open().manifest.tiling
+        self.seconds = seconds
+        self.busy = 0.0
+
+    def run_stage(self, index: int, tensors: Tensors) -> Tensors:
+        raise NotImplementedError
+
+    def run(self, tiles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for tile in tiles:
+            started = time.perf_counter()
+            time.sleep(self.seconds)
+            self.busy += time.perf_counter() - started
+            yield np.zeros(tile.shape[:2], np.float32)
+
+
+def scenes(scratch: Path) -> Rows:
+    small = infer(write_scene(scratch / "small.tif", 4048))
+    yield "4,048²", small, ""
+    large = infer(scene := write_scene(scratch / "large.tif", 12_800))
+    yield "12,800²", large, growth(large, small)
+    sleeper, run = Sleeper(0.005), Run(scene, scratch / "slept")
+    started = time.perf_counter()
+    run.execute(sleeper)
+    seconds = time.perf_counter() - started
     yield (
-        f"{small_side}², tiled",
-        (small := infer(write_scene(scratch / "small.tif", small_side))),
-        "",
-    )
-    yield (
-        f"{side}², tiled",
-        (large := infer(scene := write_scene(scratch / "tiled.tif", side))),
-        growth(large, small),
-    )
-    strips = write_scene(scratch / "strips.tif", side, tiled=False)
-    yield f"{side}², strips, --polygons", infer(strips, "--polygons"), ""
-    bare = infer(scene, prelude=NO_MODEL)
-    yield (
-        f"{side}², tiled, all but the model",
-        bare,
-        f"{bare.seconds / large.seconds:.1%} of the run",
+        "the same, a backend that sleeps 5 ms",
+        Timed(seconds, np.nan),
+        f"busy {sleeper.busy / seconds:.0%}",
     )
 
 
-def folders(scratch: Path, files: int) -> Iterator[Row]:
-    for i in range(files):
-        write_scene(scratch / "many" / ("few" if i < files // 10 else "") / f"{i}.tif", 256, top=i)
-    infer(scratch / "many/few/0.tif")
-    yield "one file of 256²", infer(scratch / "many/few/0.tif"), ""
-    few = timed("infer", scratch / "many/few", "-o", scratch / "few")
-    yield f"{files // 10} files of 256²", few, ""
-    yield f"{files} files of 256²", (many := infer(scratch / "many")), growth(many, few)
-    whole = infer(write_scene(scratch / "whole.tif", round(256 * files**0.5)))
+def extremes(scratch: Path) -> Rows:
+    """Without the model."""
+
+    def wide_rows(top: int, height: int) -> np.ndarray:
+        return np.moveaxis(mirrored(height, 500_000, top=top), -1, 0)
+
+    def dotted_rows(top: int, height: int) -> np.ndarray:
+        wet = (np.arange(top, top + height)[:, None] % 4 < 2) & (np.arange(5660) % 4 < 2)
+        return np.stack([np.full(wet.shape, 90), np.full(wet.shape, 90), 60 + 99 * wet]).astype(
+            "u1"
+        )
+
+    wide = write_raster(scratch / "wide.tif", (1500, 500_000), wide_rows, bigtiff="yes")
+    yield "500,000 × 1,500, --polygons", infer(wide, "--polygons", prelude=NO_MODEL), ""
+    dotted = write_raster(scratch / "dotted.tif", (5660, 5660), dotted_rows)
+    yield "two million bodies, --polygons", infer(dotted, "--polygons", prelude=NO_MODEL), ""
+    tiled = infer(write_scene(scratch / "tiled.tif", 8000), prelude=NO_MODEL)
+    strip = write_scene(scratch / "strip.tif", 8000, tiled=False, blockysize=8000)
     yield (
-        "the same pixels as one scene",
-        whole,
-        f"the files take {many.seconds / whole.seconds:.2f}× as long",
+        "8,000² in one strip",
+        (one := infer(strip, prelude=NO_MODEL)),
+        growth(one, tiled) + " of tiles",
     )
+    tiny = write_scene(scratch / "tiny.tif", 16).read_bytes()
+    names = [scratch / f"{number}.tif" for number in range(20_000)]
+    for name in names:
+        name.write_bytes(tiny)
+    few, many = (infer(*names[:count], "--dry-run") for count in (2000, 20_000))
+    yield "20,000 files named, --dry-run", many, growth(many, few) + " of 2,000"
+
+
+def mosaics(scratch: Path) -> Rows:
+    side, tile = 45 * 256, 256
+    scene = write_scene(scratch / "whole.tif", side)
+    with rasterio.open(scene) as file:
+        for top, left in product(range(0, side, tile), repeat=2):
+            values = file.read(window=((top, top + tile), (left, left + tile)))
+            place = GRID @ GRID.translation(left, top)
+            path = scratch / f"tiles/{top}_{left}.tif"
+            write_raster(path, (tile, tile), lambda _, rows, v=values: v[:, :rows], transform=place)  # type: ignore[misc]
+    whole = infer(scene)
+    joined = infer(scratch / "tiles", "--mosaic")
+    yield "--mosaic of 2,025 tiles of 256²", joined, growth(joined, whole) + " of one file"
+
+
+def series(scratch: Path) -> Rows:
+    def water(rgb: np.ndarray) -> np.ndarray:
+        return (rgb[2:] > rgb[:1] + 30.0).astype(np.uint8)
+
+    days = np.datetime64("2020-01-01") + np.arange(200)
+    masks = [
+        write_scene(scratch / f"{day}.tif", 2048, top=n, convert=water)
+        for n, day in enumerate(days)
+    ]
+    few, many = (timed("series", *masks[:n], "-o", scratch / f"series{n}") for n in (20, 200))
+    yield "series of 200 masks of 2,048²", many, growth(many, few) + " of 20"
+
+
+def remote(scratch: Path) -> Rows:
+    cog = scratch / "cog.tif"
+    rasterio.shutil.copy(
+        write_scene(scratch / "plain.tif", 10_000), cog, driver="COG", compress="deflate"
+    )
+    server = Loopback(scratch, delay=0.05)
+    os.environ["no_proxy"] = "127.0.0.1"
+    for side in (1000, 4000):
+        window = Window(0, 0, side, side).moved(3000, 3000)
+        aoi = write_area(
+            scratch / f"{side}.gpkg", (window.left, window.top, window.right, window.bottom)
+        )
+        with rasterio.open(cog) as file:
+            blocks = window.cells(*file.block_shapes[0])
+            touched = sum(
+                file.block_size(1, block.top // 512, block.left // 512) for block in blocks
+            )
+        local = infer(cog, "--aoi", aoi)
+        server.sent = 0
+        fetched = infer(f"{server.url}/cog.tif", "--aoi", aoi)
+        note = f"{fetched.seconds / local.seconds:.2f}× local; {server.sent / touched:.2f}× its blocks' bytes"
+        yield f"--aoi of {side:,}² at a URL 50 ms away", fetched, note
+    server.close()
 
 
 def pin_workers(local: Any) -> None:
-    """One core each. Left free, a lone worker reads and writes on a second core, and so has more than one."""
+    """One core each. Left free, a lone worker reads and writes on a second core."""
     with local.get_client() as client:
         for worker, core in zip(client.nthreads(), psutil.Process().cpu_affinity(), strict=False):
             for thread in psutil.Process(client.run(os.getpid)[worker]).threads():
                 os.sched_setaffinity(thread.id, {core})
 
 
-def workers(scratch: Path, side: int) -> Iterator[Row]:
+def workers(scratch: Path) -> Rows:
     from distributed import LocalCluster
 
-    for i in range(16):
-        write_scene(scratch / f"spread/{i}.tif", side, top=i)
+    for number in range(16):
+        write_scene(scratch / f"spread/{number}.tif", 2100, top=number)
     times = []
     for size in (1, 2):
-        with LocalCluster(
-            n_workers=size, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as local:
+        on_this_machine = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        with LocalCluster(n_workers=size, threads_per_worker=1, **on_this_machine) as local:
             if sys.platform == "linux":
                 pin_workers(local)
-            for i in range(2 * size):
-                write_scene(scratch / f"warm/{i}.tif", 576)
-            infer(scratch / "warm", "--scheduler", local.scheduler_address)
-            times.append(infer(scratch / "spread", "--scheduler", local.scheduler_address))
-            yield (
-                f"16 files of {side}², one-core workers: {size}",
-                times[-1],
-                f"{times[0].seconds / times[-1].seconds:.2f}× one worker",
-            )
-            if size == 2:
-                yield feeding(
-                    scratch, local.scheduler_address, times[0].seconds / 16 * (256 / side) ** 2
-                )
-
-
-def feeding(scratch: Path, address: str, tile_seconds: float, tiles: int = 100_000) -> Row:
-    """The rate at which the client and the scheduler hand out files that take no time."""
-
-    def simulated(model: Any, inputs: list[Input], plan: Any, split: bool) -> list[Result]:
-        return [Result(str(source.path), "done", source.name) for source in inputs]
-
-    run = Run([Input(scratch / f"{i}.tif", str(i)) for i in range(tiles)], scratch / "fed")
-    cluster.map_files = simulated  # type: ignore[assignment]
-    with closing(cluster.Cluster(address, run.bundle)) as executor, run.folder.locked():
-        started = time.perf_counter()
-        done = sum(
-            isinstance(result, Result) and not result.cause
-            for result in executor.map(run.inputs, run.plan)
-        )
-        seconds = time.perf_counter() - started
-    note = (
-        f"feeds {done / seconds * tile_seconds:,.0f} workers at {tile_seconds * 1000:.0f} ms a tile"
-    )
-    return f"{tiles:,} tiles of 256², the work SIMULATED", Timed(seconds, float("nan")), note
+            runs = [
+                infer(scratch / "spread", "--scheduler", local.scheduler_address) for _ in range(2)
+            ]
+        times.append(runs[1])  # the first loads the model
+        note = f"{times[0].seconds / times[-1].seconds:.2f}× one worker's speed"
+        yield f"16 files of 2,100², one-core workers: {size}", times[-1], note
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (scenes, extremes, mosaics, series, remote, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--part", choices=("scenes", "folders", "workers"), action="append", help="all if left out"
-    )
-    parser.add_argument("--side", type=int, default=12_800)
-    parser.add_argument("--files", type=int, default=1000)
+    parser.add_argument("--part", choices=list(parts), action="append", help="all if left out")
     parser.add_argument("--json", type=Path)
-    options, rows = parser.parse_args(), []
-    parts = {
-        "scenes": (scenes, options.side),
-        "folders": (folders, options.files),
-        "workers": (workers, options.side // 6),
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        infer(write_scene(Path(scratch, "warm.tif"), 576))  # fills the cache of compiled models
-        for part, size in (parts[name] for name in options.part or parts):
-            for name, result, note in part(Path(scratch), size):
+    options = parser.parse_args()
+    rows = []
+    for part in options.part or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            for side in (576, 640):  # fills the cache of compiled models
+                infer(write_scene(Path(scratch, "warm.tif"), side))
+            for name, result, note in parts[part](Path(scratch)):
                 print(f"Timed {name}.", flush=True)
-                rows.append(
-                    [
-                        name,
-                        f"{result.seconds:.1f}",
-                        f"{result.megabytes:.0f}".replace("nan", "-"),
-                        note,
-                    ]
-                )
+                memory = f"{result.megabytes:.0f}".replace("nan", "-")
+                rows.append([name, f"{result.seconds:.1f}", memory, note])
     show("Whole commands, start-up included", ["", "seconds", "peak MB", ""], rows)
     save_json(options.json, rows)
 

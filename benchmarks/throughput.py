@@ -1,126 +1,91 @@
-"""File to file through `dasam-rt infer`, in seconds per 1024² of scene, beside two baselines in the same run.
+"""File to file through `dasam-rt infer`, beside what else maps water, in the same run.
 
-The plain export is a straightforward compact DASAM: six Hiera blocks and SegFormer at full size, FP32, tiles of 448
-with 64 of overlap. The other baseline is SAM ViT-B's encoder alone in PyTorch, which SAM-based mapping tools run.
+The U-Net on ConvNeXtV2-nano is the kind of network in OmniWaterMask, run as that tool runs it: in
+eager PyTorch, on tiles of 1,000 with 300 of overlap. SAM ViT-B's encoder is what SAM-based tools
+run. Of both, only the network is timed.
 """
 
 import argparse
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
-from dasam_rt.blending import Mosaic
-from transformers import SamVisionModel, logging
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import ConvNextV2Config, ConvNextV2Model, SamVisionModel, logging
 
-from dasam.model.config import MODELS, ModelConfig
-from dasam.model.layout import enlarge
-from dasam.model.pretrained import from_pretrained
-from dasam_export.exporting import ExportOptions, write_bundle
-from dasam_rt.backends import obstacle
-from dasam_rt.bundle import MANIFEST, Bundle
-from dasam_rt.inference.tiling import Tiling
-from dasam_rt.scene import open_scene
-from harness import KEPT, SAMPLE, save_json, show, timed, write_scene
+from dasam.model.config import MODELS
+from dasam.model.layout import convolution
+from dasam_rt.inference.tiling import Axis
+from harness import SAMPLE, infer, save_json, show, write_scene
 
-
-class PlainConfig(ModelConfig):
-    shrink = 1
-    tiling = Tiling((448,), 64)
+NANO = {"depths": [2, 2, 8, 2], "hidden_sizes": [80, 160, 320, 640]}
+DECODER_WIDTHS = (256, 128, 64, 32, 16)  # the usual ones of segmentation_models.pytorch
 
 
-class NoDetail(torch.nn.Module):
-    def forward(
-        self, pixels: torch.Tensor, features: torch.Tensor, logits: torch.Tensor
-    ) -> torch.Tensor:
-        return enlarge(logits, 4)
+class UNet(nn.Module):
+    """Its weights are random, which changes no time."""
 
-
-def plain_export() -> Path:
-    if not ((folder := KEPT / "plain") / MANIFEST).exists():
-        model: Any = from_pretrained(
-            PlainConfig("compact", MODELS["compact"].sam, "scratch", 8, 64, hiera_blocks=6)
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = ConvNextV2Model(ConvNextV2Config(**NANO))
+        deepest, *skips = NANO["hidden_sizes"][::-1]
+        widths = zip((deepest, *DECODER_WIDTHS), (*skips, 0, 0), DECODER_WIDTHS, strict=False)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(convolution(below + skip, width, 3), convolution(width, width, 3))
+            for below, skip, width in widths
         )
-        model.decoder.detail = NoDetail()
-        model.encoder.backbone.blocks[4].sam.window_size = 14
-        write_bundle(model.eval(), "the plain export", folder, ExportOptions())
-    return folder
+        self.classify = nn.Conv2d(DECODER_WIDTHS[-1], 2, 3, padding=1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        _, *skips, features = self.encoder(image, output_hidden_states=True).hidden_states
+        for block in self.blocks:
+            if skips:
+                skip = skips.pop()
+                features = torch.cat([F.interpolate(features, skip.shape[2:]), skip], dim=1)
+            else:
+                features = F.interpolate(features, scale_factor=2)
+            features = block(features)
+        return self.classify(features)
 
 
-def vit_b_seconds() -> float:
-    logging.set_verbosity_error()  # the file also holds the decoder
-    model, times = SamVisionModel.from_pretrained(MODELS["paper"].sam).eval(), []
-    for _ in range(2):
+def tile_seconds(network: Callable[[Tensor], object], side: int) -> float:
+    times = []
+    for _ in range(3):
         started = time.perf_counter()
-        with torch.no_grad():
-            model(torch.zeros(1, 3, 1024, 1024))
+        with torch.inference_mode():
+            network(torch.zeros(1, 3, side, side))
         times.append(time.perf_counter() - started)
     return min(times)
 
 
-def skipped_share(scene: Path) -> float:
-    """Of the default model's tiles. The runtime's one shortcut is to skip those with no observed pixel."""
-    with closing(open_scene(scene)) as source:
-        mosaic = Mosaic(source, Bundle.open().manifest.tiling.grid(source.shape))
-        return 1 - sum(len(mosaic.read(index)[0].columns) for index in mosaic.tile_rows) / len(
-            mosaic.grid
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "pictures",
-        nargs="*",
-        type=Path,
-        default=[SAMPLE],
-        help="8-bit; each is mirrored into a scene",
-    )
-    parser.add_argument(
-        "--side", type=int, default=4288, help="the default fits the plain export's tiles exactly"
-    )
+    parser.add_argument("--picture", type=Path, default=SAMPLE, help="mirrored into the scene")
+    parser.add_argument("--side", type=int, default=8000, help="the default fits the U-Net's tiles")
     parser.add_argument("--json", type=Path)
-    options, plain = parser.parse_args(), plain_export()
-    cases: dict[str, list[object]] = {
-        "default": ["--backend", "openvino"],
-        "--fast": ["--backend", "openvino", "--fast"],
-    }
-    for name in (name for name in ("openvino", "onnxruntime") if not obstacle(name)):
-        cases[f"plain export, {name}"] = ["--model", plain, "--backend", name]
-    seconds: dict[str, list[float]] = {}
+    options = parser.parse_args()
+    seconds = {}
     with tempfile.TemporaryDirectory() as scratch:
-        warm_up = write_scene(Path(scratch, "warm.tif"), 2100)
-        scenes = [
-            write_scene(Path(scratch, f"{i}.tif"), options.side, path)
-            for i, path in enumerate(options.pictures)
-        ]
-        for i, (name, flags) in enumerate(cases.items()):
-            runs = [
-                timed("infer", scene, "-o", Path(scratch, str(i)), *flags)
-                for scene in (warm_up, *scenes)
-            ]
-            seconds[name] = [
-                run.seconds * (1024 / options.side) ** 2 for run in runs[1:]
-            ]  # the first fills a cache
-        for picture, scene in zip(options.pictures, scenes, strict=True):
-            print(f"{picture.name}: {skipped_share(scene):.0%} of tiles skipped.")
-    best_plain, vit_b = (
-        min(min(times) for name, times in seconds.items() if "plain" in name),
-        vit_b_seconds(),
-    )
-    seconds["SAM ViT-B's encoder alone, PyTorch"] = [vit_b] * len(scenes)
+        scene = write_scene(Path(scratch, "scene.tif"), options.side, options.picture)
+        for name, flags in (("DASAM", ()), ("DASAM --fast", ("--fast",))):
+            seconds[name] = min(infer(scene, *flags).seconds for _ in range(2))
+    logging.set_verbosity_error()  # SAM's file also holds its decoder
+    rivals = {
+        "U-Net on ConvNeXtV2-nano": (UNet(), 1000, 300),
+        "SAM ViT-B's encoder alone": (SamVisionModel.from_pretrained(MODELS["paper"].sam), 1024, 0),
+    }
+    for name, (network, tile, overlap) in rivals.items():
+        tiles = len(Axis.cover(options.side, tile, overlap).starts) ** 2
+        seconds[name] = tiles * tile_seconds(network.eval(), tile)
+    share = (1024 / options.side) ** 2
     rows = [
-        [
-            name,
-            *(f"{value:.3f}" for value in times),
-            *(f"{other / max(times):.1f}×" for other in (best_plain, vit_b)),
-        ]
-        for name, times in seconds.items()
+        [name, f"{value:.1f}", f"{value * share:.3f}", f"{value / seconds['DASAM']:.1f}×"]
+        for name, value in seconds.items()
     ]
-    title = f"Seconds per 1024² of a {options.side}² scene, start-up and overlap included. Ratios are of the slowest."
-    show(title, ["", *(picture.name for picture in options.pictures), "to plain", "to ViT-B"], rows)
+    show(f"A scene of {options.side}²", ["", "seconds", "per 1024²", "DASAM's time"], rows)
     save_json(options.json, seconds)
 
 

@@ -19,6 +19,8 @@ from dasam.training.settings import resolve
 from harness import mirrored, save_json, show
 from memory import peak_megabytes
 
+WARM_UP = 2  # steps: one of each kind, which a GPU then replays
+
 
 def make_plain(trainer: Trainer) -> None:
     """Each block becomes transformers' own forward pass, with the adapters hooked around its attention."""
@@ -36,20 +38,25 @@ def make_plain(trainer: Trainer) -> None:
 def measure(
     flags: dict[str, Any], steps: int, scratch: Path, plain: bool = False
 ) -> dict[str, Any]:
-    gpu, trainer = torch.cuda.is_available(), Trainer(resolve(**flags), scratch / "run")
+    gpu = torch.cuda.is_available()
+    memory = torch.cuda.get_device_properties(0).total_memory if gpu else 0
+    trainer = Trainer(resolve(None, memory, **flags), scratch / "run")
     if plain:
         make_plain(trainer)
     if gpu:
         torch.cuda.reset_peak_memory_stats()
     batches, waits, totals = iter(trainer.batches()), [], []
-    for step in trainer.steps[: steps + 2]:
+    for step in trainer.steps[: steps + WARM_UP]:
         started = time.perf_counter()
         batch = next(batches)
         waits.append(time.perf_counter() - started)
-        trainer.learn(step, *batch)  # reading its losses waits for the GPU
+        terms = trainer.learner.learn(step, batch)
         totals.append(time.perf_counter() - started)
+    started = time.perf_counter()
+    terms["total"].item()  # waits for the GPU
+    totals[-1] += time.perf_counter() - started
     seconds, peak = (
-        sum(totals[2:]),
+        sum(totals[WARM_UP:]),
         torch.cuda.max_memory_reserved() / 1e6 if gpu else peak_megabytes(),
     )
     rates = {"steps/s": steps / seconds, "crops/s": steps * trainer.recipe.batch / seconds}
@@ -57,7 +64,7 @@ def measure(
         "loop": "plain" if plain else "dasam",
         "batch": trainer.recipe.batch,
         **rates,
-        "waiting": sum(waits[2:]) / seconds,
+        "waiting": sum(waits[WARM_UP:]) / seconds,
         "peak MB": peak,
     }
 

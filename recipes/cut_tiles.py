@@ -7,7 +7,6 @@ import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,38 +15,36 @@ from PIL import Image
 from dasam.cli.data_options import data_flags
 from dasam.training.data.datasets import Example, Piece, evaluation_sets
 from dasam.training.settings import data_settings
-from dasam_rt import DasamError
+from dasam_rt import DasamError, ReadOptions
 from dasam_rt.pixels import WATER
 
+COLOUR_ONLY = ReadOptions(infrared=False, cloud_mask=False)
 SPLITS = ("train", "val", "test")
 
 
 def tiles_of(example: Example, size: int, wet_only: bool) -> Iterator[Piece]:
-    spans = (
-        [slice(start, start + size) for start in range(0, side - size + 1, size)]
-        for side in example.scene.shape
-    )
-    for rows, columns in product(*spans):
-        if not wet_only or (example.read_labels(rows, columns) == WATER).any():
-            yield Piece(example, rows, columns)
+    for window in example.scene.place.whole.cells(size, size):
+        is_whole = window.shape == (size, size)
+        if is_whole and (not wet_only or (example.labels.read(window) == WATER).any()):
+            yield Piece(example, window)
 
 
 def write(tile: Piece, folder: Path, images: Path) -> None:
-    scene = tile.example.scene
-    pixels, labels = (
-        scene.read(tile.rows, tile.columns),
-        tile.example.read_labels(tile.rows, tile.columns),
-    )
-    name = f"{scene.path.relative_to(images).with_suffix('')}_{tile.rows.start}_{tile.columns.start}.png"
+    example, window = tile.example, tile.window
+    pixels, labels = example.scene.read(window), example.labels.read(window)
+    stem = Path(example.scene.label).relative_to(images).with_suffix("")
+    name = f"{stem}_{window.top}_{window.left}.png"
     for path, values in ((folder / "images" / name, pixels.rgb), (folder / "masks" / name, labels)):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(values).save(path, compress_level=1)
 
 
 def cut(options: argparse.Namespace) -> None:
-    flags = data_flags(None, options.images, options.masks, options.water, options.bands, None)
+    flags = data_flags(
+        water=options.water, bands=options.bands, images=options.images, masks=options.masks
+    )
     (examples,), rng = (
-        evaluation_sets(data_settings(flags)).values(),
+        evaluation_sets(data_settings(flags), COLOUR_ONLY).values(),
         np.random.RandomState(options.seed),
     )
     chosen = sorted(rng.permutation(len(examples))[: max(1, round(len(examples) * options.scenes))])

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter
 
-from dasam.model.backend import TorchBackend
+from dasam.model.backend import TorchBackend, on_best_device
 from dasam.model.checkpoint import load_checkpoint
-from dasam_rt import Segmenter
+from dasam_rt import ReadOptions, Segmenter
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
+
+AS_IT_IS = ReadOptions(cloud_mask=False)
 
 
 def beach_labels(rgb: np.ndarray) -> np.ndarray:
@@ -25,16 +27,15 @@ def beach_labels(rgb: np.ndarray) -> np.ndarray:
 
 def confident_labels(segmenter: Segmenter, rgb: np.ndarray) -> np.ndarray:
     """Unlabelled wherever two views leave doubt."""
-    probability = (
-        segmenter.probability(rgb) + segmenter.probability(rgb[::-1, ::-1])[::-1, ::-1]
-    ) / 2
+    views = (segmenter.probability(view, options=AS_IT_IS) for view in (rgb, rgb[::-1, ::-1]))
+    probability = (next(views) + next(views)[::-1, ::-1]) / 2
     return np.select([probability > 0.55, probability < 0.08], [WATER, DRY], UNOBSERVED).astype(
         np.uint8
     )
 
 
 def main(checkpoint: str, out: str, *images: str) -> None:
-    segmenter = Segmenter(backend=TorchBackend.fastest(load_checkpoint(checkpoint)))
+    segmenter = Segmenter(backend=TorchBackend(on_best_device(load_checkpoint(checkpoint))))
     for part in ("images", "masks"):
         Path(out, part).mkdir(parents=True)
     for path in map(Path, images):

@@ -153,7 +153,7 @@ class Trainer:
                 start = load_checkpoint(self.settings.init).to(self.accelerator.device)
                 self.before = self.validation(start).shown
             marks = {piece.example.mark for dataset in self.datasets for piece in dataset.train}
-            marks |= marks_in(getattr(self.model, "trained_on", ""))
+            marks |= marks_in(self.model.trained_on)
             self.model.trained_on = self.learner.average.trained_on = "".join(sorted(marks))
             yield from self.remaining_steps()
 
