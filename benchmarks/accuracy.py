@@ -15,8 +15,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from dasam.training.data.datasets import evaluation_sets, pieces_of, spread
-from dasam.training.data.sampling import resized
+from dasam.training.data.datasets import evaluation_sets
+from dasam.training.data.examples import pieces_of, spread
+from dasam.training.data.sampling import Crop, resized
+from dasam.training.evaluation import Candidate
 from dasam.training.settings import DataSettings
 from dasam_rt import Segmenter
 from dasam_rt.metrics import Confusion

@@ -182,6 +182,7 @@ def timed(
     # As the command sets them, which is too late after a prelude.
     threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
     environment = os.environ | threads | {"PYTHONPATH": str(here)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     started = time.perf_counter()
     run = subprocess.run(
         [python, "-c", program, *map(str, words)],

@@ -143,9 +143,7 @@ def report(rows: list[dict[str, Any]]) -> None:
     for row in (
         row for row in rows if row["preset"] == "paper" and row["backend"] in (*ON_GPU, "torch")
     ):
-        print(
-            f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}. The target is 2×, and 7 ms on an H100."
-        )
+        print(f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}.")
 
 
 def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]) -> None:

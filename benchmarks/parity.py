@@ -9,7 +9,8 @@ import numpy as np
 
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import load_checkpoint
-from dasam.training.data.datasets import evaluation_sets, pieces_of
+from dasam.training.data.datasets import evaluation_sets
+from dasam.training.data.examples import pieces_of
 from dasam.training.settings import DataSettings
 from dasam_rt import ReadOptions, Segmenter
 from dasam_rt.backends import ON_GPU, obstacle, open_backend

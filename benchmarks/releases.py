@@ -67,7 +67,7 @@ def without_model(scratch: Path, side: int, picture: Path) -> Cases:
         [write_scene(scratch / "f.tif", side, picture, 0, lambda rgb: rgb / np.float32(900))],
     )
     product = write_sentinel2(scratch, side * 3 // 7, picture)
-    yield f"Sentinel-2, {side * 3 // 7}²", [product]
+    yield f"Sentinel-2 in JPEG 2000, {side * 3 // 7}²", [product]
     yield "1,000 files of 256²", [write_folder(scratch / "small", 1000, 256, picture)]
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from dasam.cli.data_options import data_flags
-from dasam.training.data.datasets import Example, Piece, evaluation_sets
+from dasam.training.data.datasets import evaluation_sets
+from dasam.training.data.examples import Example, Piece
 from dasam.training.settings import data_settings
 from dasam_rt import DasamError, ReadOptions
 from dasam_rt.pixels import WATER

@@ -91,7 +91,7 @@ def ndwi_mask(example: Example, patch: Patch) -> np.ndarray | None:
 
 def score(candidate: Candidate, examples: list[Example]) -> Iterator[Scored]:
     segmenter = candidate.segmenter
-    with closing(segmenter.stream(segmenter.job(example.scene) for example in examples)) as events:  # type: ignore[type-var]
+    with closing(segmenter.stream(segmenter.job(example.scene) for example in examples)) as events:
         for example in examples:
             whole = example.scene.place.whole
             thumbnails = [

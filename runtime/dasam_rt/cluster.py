@@ -23,7 +23,7 @@ from dasam_rt.inference.blending import Patch
 from dasam_rt.inference.pipeline import Finished
 from dasam_rt.inference.segmenter import Segmenter
 from dasam_rt.inputs.input import Input
-from dasam_rt.jobs.mapping import Progress, Writer, map_scenes, planned
+from dasam_rt.jobs.mapping import Events, Writer, map_scenes, planned
 from dasam_rt.jobs.plan import Plan, Work, failure
 from dasam_rt.jobs.task import Task
 from dasam_rt.outputs.result import Result
@@ -136,6 +136,8 @@ def run_block(model: Model, work: Work, window: Window, plan: Plan) -> Block:
                 writer.add(event)
             elif isinstance(event, Finished) and event.error:
                 raise event.error
+        if writer.error:
+            raise writer.error
         work.source.check_unchanged()
         mask, probability = (plan.ledger.scratch / f"{uuid.uuid4().hex}.tif" for _ in range(2))
         writer.mask.publish(mask, {})
@@ -155,12 +157,12 @@ def join_blocks(work: Work, blocks: list[Block], plan: Plan, started: float) -> 
             )
         )
         writer.picture.values[rows] = picture[rows]
-        with closing(MaskFile.at(mask).raster) as raster:
-            writer.copy_mask(lambda part: raster.read([1], part)[0], window)
+        with closing(MaskFile.at(mask)) as file:
+            writer.copy_mask(file.values, window)
         if writer.probability:
-            with closing(MaskFile.at(probability).raster) as raster:
+            with closing(MaskFile.at(probability)) as file:
                 for part in window.cells(CELL, CELL):
-                    writer.probability.write(part, raster.read([1], part)[0])
+                    writer.probability.write(part, file.values(part))
     return writer.finish()
 
 
@@ -235,7 +237,7 @@ class Cluster:
         if len({precision for backend, precision in choices if backend == "openvino"}) > 1:
             self.model = replace(self.model, precision="fp32")
 
-    def map(self, tasks: list[Task], plan: Plan) -> Iterator[Result | Progress]:
+    def map(self, tasks: list[Task], plan: Plan) -> Events:
         from distributed import as_completed
 
         here = os.getcwd() + os.sep  # noqa: PTH109

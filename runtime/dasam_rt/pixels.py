@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import DTypeLike
 
 DRY, WATER, UNOBSERVED = 0, 1, 255
 Slices = tuple[slice, slice]
@@ -20,7 +21,7 @@ class Stored(NamedTuple):
     valid: np.ndarray  # bool (H, W)
 
     @classmethod
-    def empty(cls, count: int, shape: tuple[int, int], dtype: str | np.dtype) -> "Stored":
+    def empty(cls, count: int, shape: tuple[int, int], dtype: DTypeLike) -> "Stored":
         return cls(np.zeros((count, *shape), dtype), np.zeros(shape, bool))
 
     def crop(self, part: Slices) -> "Stored":

@@ -1,7 +1,7 @@
 """Working side by side, never far ahead of whoever takes the results."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, Queue
@@ -57,8 +57,11 @@ class Stage(Generic[Item]):
 
 def in_order(
     call: Callable[[Item], Outcome], items: Iterable[Item], threads: int
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """`map` on a pool, only a little ahead of whoever iterates it."""
+    if threads < 2:
+        yield from map(call, items)
+        return
     pending: deque[Future[Outcome]] = deque()
     pool = ThreadPoolExecutor(threads, "dasam-work")
     try:
@@ -74,6 +77,4 @@ def in_order(
 
 def side_by_side(calls: Iterable[Callable[[], Outcome]], threads: int) -> list[Outcome]:
     calls = list(calls)
-    if threads < 2 or len(calls) < 2:
-        return [call() for call in calls]
-    return list(in_order(lambda call: call(), calls, threads))
+    return list(in_order(lambda call: call(), calls, min(threads, len(calls))))

@@ -1,6 +1,6 @@
 """Water masks of arrays and scenes of any size, in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -95,13 +95,13 @@ class Segmenter:
 
     def stream(
         self, jobs: Iterable[Job | Notice], remote: bool = False
-    ) -> Iterator[Patch | Between]:
+    ) -> Generator[Patch | Between, None, None]:
         with self.lock:
             yield from stream(self.backend, jobs, remote)
 
     def gather(self, scene: Scene, window: Window, wanted: Wanted) -> np.ndarray:
         result = np.full(window.shape, wanted.unobserved)
-        with closing(self.stream([self.job(scene, window)], scene.source.is_remote)) as events:  # type: ignore[type-var]
+        with closing(self.stream([self.job(scene, window)], scene.source.is_remote)) as events:
             for event in events:
                 if isinstance(event, Patch):
                     result[event.window.within(window)] = wanted.of_patch(event)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
@@ -26,12 +26,13 @@ class Axis:
     span: int  # pixels a tile covers: its size, or the whole side if that is less
     starts: tuple[int, ...]
 
-    @classmethod
-    def cover(cls, length: int, tile: int, overlap: int) -> "Axis":
+    @staticmethod
+    @lru_cache(maxsize=32)
+    def cover(length: int, tile: int, overlap: int) -> "Axis":
         if length <= tile:
-            return cls(length, length, (0,))
+            return Axis(length, length, (0,))
         gaps = math.ceil((length - tile) / (tile - overlap))
-        return cls(length, tile, tuple(i * (length - tile) // gaps for i in range(gaps + 1)))
+        return Axis(length, tile, tuple(i * (length - tile) // gaps for i in range(gaps + 1)))
 
     def touching(self, start: int, stop: int) -> range:
         """The tiles that cover any of these pixels."""

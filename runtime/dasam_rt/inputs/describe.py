@@ -75,7 +75,7 @@ def whole_image_layout(found: Input, raster: FileRaster, options: ReadOptions) -
     of_planet = analytic and bool("udm2" in found.files or planet.IMAGE.fullmatch(name))
     if of_planet:
         usual = planet.USUAL_BANDS.get(header.count, ())
-    elif not any(usual) and header.count >= 3:
+    elif not any(usual) and (header.count > 3 or maxar.IMAGE.fullmatch(name)):
         usual = maxar.band_names(found.files[IMAGE])
 
     def stated(number: int) -> Scaling | None:

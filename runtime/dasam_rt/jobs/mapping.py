@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasam_rt.cores import usable_cores
+from dasam_rt.cores import bookkeeping_threads
 from dasam_rt.geo.window import Window
 from dasam_rt.inference.blending import Patch
 from dasam_rt.inference.cutting import Job
@@ -32,13 +32,15 @@ from dasam_rt.scene.masks import CELL, Masks
 from dasam_rt.scene.source import BandSource
 from dasam_rt.threads import in_order
 
-PROBABILITY_STEPS = (
-    1024  # rounded up to these, a probability packs well and stays on its side of 0.5
-)
+# Rounded up to so many steps, a probability packs well and stays on its side of 0.5.
+PROBABILITY_STEPS = 1024
 
 
 class Progress(NamedTuple):
     share: float  # of the scene that is being mapped
+
+
+Events = Generator[Result | Progress, None, None]
 
 
 class Writer:
@@ -50,6 +52,7 @@ class Writer:
         self.place = work.source.place
         self.started = time.time()
         self.written = 0  # pixels
+        self.error: Exception | None = None
         self.picture = Thumbnail(work.window, plan.preview_side, GREY)
         self.probability = (
             Draft(self.place, PROBABILITY, plan.ledger.scratch) if work.probability else None
@@ -67,12 +70,19 @@ class Writer:
         self.overlay.add(window, values)
 
     def add(self, patch: Patch) -> None:
-        self.add_mask(patch.window, patch.mask(self.plan.threshold), patch.inside)
-        if patch.picture is not None:
-            self.picture.add(patch.window, patch.picture)
-        if self.probability:
-            steps = np.ceil(patch.probability() * PROBABILITY_STEPS)
-            self.probability.write(patch.window, steps / PROBABILITY_STEPS)
+        """A full disk abandons the scene, and is reported when that finishes."""
+        if self.error:
+            return
+        try:
+            self.add_mask(patch.window, patch.mask(self.plan.threshold), patch.inside)
+            if patch.picture is not None:
+                self.picture.add(patch.window, patch.picture)
+            if self.probability:
+                steps = np.ceil(patch.probability() * PROBABILITY_STEPS)
+                self.probability.write(patch.window, steps / PROBABILITY_STEPS)
+        except (OSError, MemoryError) as error:
+            self.error = error
+            patch.job.abandoned = True
         self.written += patch.window.area
 
     def copy_mask(self, read: Reader, part: Window) -> None:
@@ -128,8 +138,8 @@ class Writer:
 
     def finish(self, error: Exception | None = None) -> Result:
         try:
-            if error:
-                raise error
+            if cause := self.error or error:
+                raise cause
             if isinstance(self.work.source, Masks):
                 self.copy_mask(self.work.source.read, self.work.window)
             return self.publish()
@@ -150,14 +160,18 @@ def planned(tasks: list[Task], plan: Plan) -> Iterator[Work | Result]:
     return in_order(partial(prepare, plan=plan), tasks, threads)
 
 
+def finish_unmapped(item: Work | Result, plan: Plan) -> Result:
+    """What needs no model: a mask to copy, or a result that is already known."""
+    return Writer(item, plan).finish() if isinstance(item, Work) else item
+
+
 def map_scenes(
     segmenter: Segmenter, items: Iterable[Work | Result], plan: Plan, remote: bool = False
-) -> Iterator[Result | Progress]:
+) -> Events:
     """The result of each item, in order, and between them how far the current scene is."""
     works: dict[Job, Work] = {}
     finishing: deque[Future[Result]] = deque()
     writer: Writer | None = None
-    error: Exception | None = None
 
     def jobs() -> Iterator[Job | Notice]:
         for item in items:
@@ -167,35 +181,23 @@ def map_scenes(
             else:
                 yield Notice(item)
 
-    cores = usable_cores()
-    with (
-        ThreadPoolExecutor(cores, "dasam-finish") as finishers,
-        closing(segmenter.stream(jobs(), remote)) as events,
-    ):  # type: ignore[type-var]
+    threads = bookkeeping_threads()
+    events = segmenter.stream(jobs(), remote)
+    with ThreadPoolExecutor(threads, "dasam-finish") as finishers, closing(events):
         try:
             for event in events:
                 if isinstance(event, Notice):
-                    item = event.value
-                    finishing.append(
-                        finishers.submit(
-                            Writer(item, plan).finish
-                            if isinstance(item, Work)
-                            else partial(replace, item)
-                        )
-                    )
-                elif isinstance(event, Finished):
-                    writer = writer or Writer(works[event.job], plan)
-                    finishing.append(finishers.submit(writer.finish, error or event.error))
+                    finishing.append(finishers.submit(finish_unmapped, event.value, plan))
+                    continue
+                writer = writer or Writer(works[event.job], plan)
+                if isinstance(event, Finished):
+                    finishing.append(finishers.submit(writer.finish, event.error))
                     del works[event.job]
-                    writer, error = None, None
-                elif not error:
-                    writer = writer or Writer(works[event.job], plan)
-                    try:
-                        writer.add(event)
-                    except (OSError, MemoryError) as raised:
-                        error, event.job.abandoned = raised, True
+                    writer = None
+                else:
+                    writer.add(event)
                     yield Progress(writer.written / event.job.window.area)
-                while finishing and (finishing[0].done() or len(finishing) > 4 * cores):
+                while finishing and (finishing[0].done() or len(finishing) > 8 * threads):
                     yield finishing.popleft().result()
             while finishing:
                 yield finishing.popleft().result()

@@ -15,7 +15,7 @@ from dasam_rt.inference.segmenter import Segmenter
 from dasam_rt.inputs.discovery import find_inputs
 from dasam_rt.inputs.input import Address, Input
 from dasam_rt.jobs.ledger import Ledger, Record
-from dasam_rt.jobs.mapping import Progress, map_scenes, planned
+from dasam_rt.jobs.mapping import Events, Progress, map_scenes, planned
 from dasam_rt.jobs.options import MapOptions
 from dasam_rt.jobs.plan import Plan, Work, failure, in_the_way
 from dasam_rt.jobs.story import POLYGONS, REPORT, SUMMARY, ZONES, Story
@@ -37,7 +37,7 @@ log = logging.getLogger("dasam")
 class Executor(Protocol):
     """Who calls the planning, segmenting and writing code: this process, or a cluster."""
 
-    def map(self, tasks: list[Task], plan: Plan) -> Iterator[Result | Progress]: ...
+    def map(self, tasks: list[Task], plan: Plan) -> Events: ...
 
     def close(self) -> None: ...
 
@@ -49,7 +49,7 @@ class Local:
     def __str__(self) -> str:
         return f"{self.segmenter.backend.name} ({self.segmenter.backend.precision})"
 
-    def map(self, tasks: list[Task], plan: Plan) -> Iterator[Result | Progress]:
+    def map(self, tasks: list[Task], plan: Plan) -> Events:
         remote = any(task.inputs[0].main_file.is_remote for task in tasks)
         return map_scenes(self.segmenter, planned(tasks, plan), plan, remote)
 
@@ -138,7 +138,7 @@ def gather_results(
     executor: Executor, tasks: list[Task], plan: Plan, results: list[Result], progress: OnProgress
 ) -> None:
     """Adds to `results` as they come, so that the caller has them after Ctrl-C too."""
-    with closing(executor.map(tasks, plan)) as events:  # type: ignore[type-var]
+    with closing(executor.map(tasks, plan)) as events:
         for event in events:
             if isinstance(event, Progress):
                 progress(len(results) + min(event.share, 0.99))

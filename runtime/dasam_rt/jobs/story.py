@@ -21,7 +21,6 @@ from dasam_rt.outputs.styles import polygon_style, write_style
 from dasam_rt.outputs.tables import write_csv, write_summary
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 from dasam_rt.scene.masks import CELL, MaskFile, Masks
-from dasam_rt.threads import Stage
 
 if TYPE_CHECKING:
     from dasam_rt.outputs.geopackage import Batch
@@ -125,17 +124,10 @@ class Story:
 
         def traced() -> Iterator["Batch"]:
             for record in (record for record in placed if record.result.water_pixels):
-                file = self.mask_file(record)
                 source = record.result.input.encode(errors="replace").decode()
-                with closing(file.raster):
-                    found = find_bodies(
-                        lambda part, file=file: file.raster.read([1], part)[0],
-                        file.place.whole,
-                        is_water,
-                    )  # type: ignore[misc]
-                    with closing(Stage("trace", found, ahead=1)) as bodies:
-                        for each in bodies:
-                            yield from batches(each, file.place, crs, source, smooth)
+                with closing(self.mask_file(record)) as file:
+                    for bodies in find_bodies(file.values, file.place.whole, is_water):
+                        yield from batches(bodies, file.place, crs, source, smooth)
 
         path = self.ledger.folder / POLYGONS
         with self.ledger.files.writing(POLYGONS, self.polygons_origin(smooth)) as partial:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from dasam_rt.cores import usable_cores
+from dasam_rt.cores import bookkeeping_threads
 from dasam_rt.errors import UsageError
 from dasam_rt.geo.place import Place
 from dasam_rt.inputs.describe import describe
@@ -29,7 +29,8 @@ def open_closed(found: Input, options: ReadOptions) -> Source:
 
 
 def opening_threads(inputs: list[Input] | tuple[Input, ...]) -> int:
-    return REMOTE_THREADS if any(found.main_file.is_remote for found in inputs) else usable_cores()
+    remote = any(found.main_file.is_remote for found in inputs)
+    return REMOTE_THREADS if remote else bookkeeping_threads()
 
 
 @dataclass(eq=False)

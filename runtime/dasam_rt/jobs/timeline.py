@@ -16,8 +16,8 @@ from dasam_rt.geo.grids import extent_on, joined, upright
 from dasam_rt.geo.place import Place
 from dasam_rt.inputs.describe import describe
 from dasam_rt.inputs.input import IMAGE, Input
-from dasam_rt.jobs.mapping import Writer
-from dasam_rt.jobs.plan import Plan, Work, prepare
+from dasam_rt.jobs.mapping import finish_unmapped
+from dasam_rt.jobs.plan import Plan, prepare
 from dasam_rt.jobs.run import Executor, OnProgress, executor_for, gather_results, log
 from dasam_rt.jobs.task import Task
 from dasam_rt.outputs.result import Result
@@ -128,8 +128,7 @@ def map_dates(
     results: dict[Task, Result] = {}
     images = [task for task in tasks if not isinstance(task.opened, Masks)]
     for task in (task for task in tasks if isinstance(task.opened, Masks)):
-        item = prepare(task, plan)
-        results[task] = Writer(item, plan).finish() if isinstance(item, Work) else item
+        results[task] = finish_unmapped(prepare(task, plan), plan)
         if results[task].cause:
             log.warning(f"Failed: {results[task].cause}")
     if images:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from dasam_rt.geo import crs as systems
 from dasam_rt.geo.place import Place
 from dasam_rt.outputs.bodies import Bodies
 from dasam_rt.outputs.outlines import on_the_map, outlines, smoothed
+from dasam_rt.threads import Stage
 
 BATCH = 40_000  # features: each write opens the file again, and each feature costs a kilobyte
 
@@ -42,15 +44,18 @@ def batches(bodies: Bodies, place: Place, crs: str, labels: Any, smooth: bool) -
         wanted = np.zeros(count, bool)
         wanted[start : start + BATCH] = True
         part = bodies.chosen(wanted)
-        polygons = outlines(part)
+        names, areas = every_label[wanted], part.areas(place)
+        if place.transform and systems.same(place.crs, crs) and not smooth:
+            yield Batch(outlines(part, place.transform), names, areas)
+            continue
+        polygons = shapely.from_wkb(outlines(part))
         polygons, owners = on_the_map(smoothed(polygons) if smooth else polygons, place, crs)
-        areas = part.areas(place)[owners]
+        areas = areas[owners]
         if len(owners) > len(part):  # the pieces of one that was cut share its area
-            weights = shapely.area(polygons) * np.cos(
-                np.radians(shapely.get_y(shapely.centroid(polygons)))
-            )
+            latitudes = shapely.get_y(shapely.centroid(polygons))
+            weights = shapely.area(polygons) * np.cos(np.radians(latitudes))
             areas *= weights / np.bincount(owners, weights)[owners]
-        yield Batch(shapely.to_wkb(polygons), every_label[wanted][owners], areas)
+        yield Batch(shapely.to_wkb(polygons), names[owners], areas)
 
 
 def gathered(parts: Iterable[Batch], label_type: type) -> Iterator[Batch]:
@@ -74,9 +79,10 @@ def write_layer(
     from pyogrio import errors, raw
 
     total = 0
-    with tempfile.TemporaryDirectory(dir=private_folder()) as spare:
+    traced = Stage("trace", gathered(parts, label_type), ahead=1)
+    with closing(traced), tempfile.TemporaryDirectory(dir=private_folder()) as spare:
         target = Path(spare, path.name) if AWKWARD.search(str(path.absolute())) else path.absolute()
-        for shapes, labels, areas in gathered(parts, label_type):
+        for shapes, labels, areas in traced:
             try:
                 raw.write(
                     str(target),

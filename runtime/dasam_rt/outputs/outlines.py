@@ -1,15 +1,19 @@
 """The outlines of bodies as valid polygons: along the pixels' edges, smoothed, and on the map."""
 
+from itertools import pairwise
+
 import numpy as np
 import shapely
+from affine import Affine
 
 from dasam_rt.geo import crs as systems
-from dasam_rt.geo.place import Place
+from dasam_rt.geo.place import Place, applied
 from dasam_rt.geo.vectors import polygonal
 from dasam_rt.outputs.bodies import STRIDE, Bodies, components, numbered
 
 LONGEST_EDGE = 32  # pixels, where an edge bends on its way to the map
 SLIT = 1e-3  # pixels: half the width of the cut along the meridian of 180° that frees a pole
+LITTLE_ENDIAN, POLYGON = b"\1", 3  # as WKB marks them
 AREA_TOLERANCE = 0.002  # of a smoothed polygon
 
 
@@ -35,8 +39,24 @@ def successors(bodies: Bodies) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
     return following, begins, ends, owners
 
 
-def outlines(bodies: Bodies) -> np.ndarray:
-    """A polygon for each body, in pixel coordinates."""
+def as_wkb(corners: np.ndarray, lengths: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Open rings of these `lengths`, as the polygons of their `owners`. Shapely is far slower."""
+    ends = np.cumsum(lengths)
+    closed = np.insert(corners, ends, corners[ends - lengths], axis=0).astype("<f8")
+    # In words of four bytes: a polygon starts with its type and its rings, a ring with its points.
+    starts = 4 * (ends - lengths + np.arange(len(lengths)))
+    is_outer = np.diff(owners, prepend=-1) > 0
+    heads = np.stack([np.full_like(owners, POLYGON), np.bincount(owners)[owners], lengths + 1], 1)
+    wanted = np.stack([is_outer, is_outer, np.ones_like(is_outer)], axis=1)
+    places = np.repeat(starts, wanted.sum(axis=1))
+    data = np.insert(closed.view("<u4").ravel(), places, heads[wanted]).tobytes()
+    firsts = (places + np.arange(len(places)))[np.flatnonzero(wanted) % 3 == 0]
+    edges = [*(4 * firsts).tolist(), len(data)]
+    return np.array([LITTLE_ENDIAN + data[start:stop] for start, stop in pairwise(edges)], object)
+
+
+def outlines(bodies: Bodies, transform: Affine | None = None) -> np.ndarray:
+    """A polygon for each body as WKB, in pixel coordinates unless there is a `transform`."""
     following, begins, ends, owners = successors(bodies)
     sides = np.arange(len(following))
     firsts = components(len(sides), sides, following)  # a body's first side is on its outer ring
@@ -57,9 +77,8 @@ def outlines(bodies: Bodies) -> np.ndarray:
     rows, columns = np.divmod(
         np.stack([ends[turns], begins[following[turns]]], axis=1).ravel(), STRIDE
     )
-    corners = np.stack([columns, rows], axis=1).astype(np.float64)
-    closed = shapely.linearrings(corners, indices=np.repeat(rings[turns], 2))
-    return shapely.polygons(closed, indices=owners[firsts == sides])
+    corners = np.stack(applied(transform or Affine.identity(), columns, rows), axis=1)
+    return as_wkb(corners, 2 * np.bincount(rings[turns]), owners[firsts == sides])
 
 
 def smoothed(polygons: np.ndarray) -> np.ndarray:

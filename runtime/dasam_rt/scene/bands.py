@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from dasam_rt.errors import InputError
 from dasam_rt.scene.gdal import RESULT_TAG
@@ -46,6 +47,7 @@ class Choice:
     infrared_in_doubt: bool = False  # the fourth is infrared only if it behaves so
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", " ", re.sub(r"(?<=\d)\.(?=\d)", "·", name.lower())).strip()
 
@@ -55,6 +57,7 @@ def band_number(name: str) -> str | None:
     return found[1] if found else None
 
 
+@lru_cache(maxsize=1024)
 def role_of(name: str) -> str | None:
     for word in (plain(name), AROUND_A_WORD.sub("", plain(name))):
         for role, pattern in WORDS.items():

@@ -28,6 +28,13 @@ class MaskFile:
     def at(cls, path: Path) -> "MaskFile":
         return cls(FileRaster(Address(str(path))))
 
+    def values(self, window: Window) -> np.ndarray:
+        """As they are stored, which is enough for a result of DASAM."""
+        return self.raster.read([1], window)[0]
+
+    def close(self) -> None:
+        self.raster.close()
+
     def stored(self, window: Window) -> Stored:
         """Whatever the file marks as missing, in any way, is not valid. Nodata of 0 or 1 is a habit."""
         header = self.header

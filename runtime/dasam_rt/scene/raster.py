@@ -44,6 +44,7 @@ class Header:
     lossy: bool = False
     masked: bool = False  # it has an internal or .msk mask
     striped: bool = False  # a window costs as much as its whole rows
+    block: Shape = (1, 1)  # what is decoded at a time
 
     @property
     def count(self) -> int:
@@ -76,6 +77,7 @@ class Header:
             masked=MaskFlags.per_dataset in flags
             and not {MaskFlags.alpha, MaskFlags.nodata} & flags,
             striped=bool(file.count) and file.block_shapes[0][1] >= file.width,
+            block=file.block_shapes[0] if file.count else (1, 1),
         )
 
 
@@ -168,10 +170,11 @@ class FileRaster:
         local = not address.is_remote
         if local and not os.path.isfile(address.location):  # noqa: PTH113
             raise InputError(f"{address} is not a regular file.")
-        self.others = references(address) if local else []
+        virtual = local and not address.member and is_vrt(address.location)
+        self.others = references(address, virtual) if local else []
         self.is_remote = not local or any(other.is_remote for other in self.others)
         self.drivers: Sequence[str] | None = SELF_CONTAINED
-        if local and not address.member and is_vrt(address.location):
+        if virtual:
             self.drivers = ["VRT"]
         elif address.named and local and not KNOWN_ENDING.search(address.name):
             self.drivers = None

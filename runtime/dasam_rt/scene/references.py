@@ -82,8 +82,8 @@ def check_plain(name: str, top: Address, overviews: bool = True) -> None:
         raise not_named(top, address_of(elsewhere))
 
 
-def references(top: Address) -> list[Address]:
-    """All the files behind the local file `top`, but for itself."""
+def references(top: Address, virtual: bool) -> list[Address]:
+    """All the files behind the local file `top`, but for itself. A VRT is `virtual`."""
     if top.member:
         return []
     trusted = top.named and top.name.lower().endswith(".vrt")
@@ -109,6 +109,6 @@ def references(top: Address) -> list[Address]:
             if local and not address.member:
                 found.update(dict.fromkeys(check_sidecars(name, top, overviews=not trusted)))
 
-    if is_vrt(top.location):
+    if virtual:
         follow(top.location, 0)
     return list(found)

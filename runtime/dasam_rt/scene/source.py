@@ -13,6 +13,7 @@ from dasam_rt.geo.place import Place
 from dasam_rt.geo.warp import Warp
 from dasam_rt.geo.window import Window
 from dasam_rt.pixels import Stored
+from dasam_rt.scene.blocks import SharedBlocks
 from dasam_rt.scene.fill import Collars, fill_values, is_alpha, marked_missing
 from dasam_rt.scene.layout import CLOUD_MASKS, Layout, Radiometry
 from dasam_rt.scene.raster import MASK_BAND, SMALL_PIXELS, Raster
@@ -91,6 +92,7 @@ class BandSource:
         }
         self.collars = Collars(self.read_marked, self.place.shape, header.lossy)
         self.has_alpha: bool | None = None if layout.alpha else False
+        self.coarse = SharedBlocks()
         self.held: dict[Any, np.ndarray] = {}  # a small source, once it has been read whole
         if layout.unsure and not self.alpha_is_real():
             raise InputError(layout.unsure)
@@ -105,11 +107,7 @@ class BandSource:
             return held[(..., *window.slices)]
         if warp := self.warps.get(id(raster)):
             into = Stored.empty(len(numbers), window.shape, raster.header.dtypes[numbers[0] - 1])
-            warp.read(
-                window,
-                lambda part: Stored(raster.read(numbers, part), np.ones(part.shape, bool)),
-                into,
-            )
+            warp.read(window, partial(self.coarse.read, raster, tuple(numbers)), into)
             values = into.bands
         else:
             values = raster.read(numbers, window)
@@ -225,6 +223,7 @@ class BandSource:
 
     def close(self) -> None:
         self.held.clear()
+        self.coarse.clear()
         self.collars.in_region.cache_clear()
         for raster in self.rasters:
             raster.close()

@@ -137,6 +137,7 @@ def test_threads_follow_a_containers_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(16), raising=False)
     for quota, expected in (("max 100000", 16), ("250000 100000", 3)):
         (tmp_path / "cpu.max").write_text(quota)
+        cores.container_quota.cache_clear()
         assert cores.usable_cores() == expected
 
 
