@@ -111,18 +111,21 @@ def extremes(scratch: Path) -> Rows:
     yield "20,000 files named, --dry-run", many, growth(many, few) + " of 2,000"
 
 
-def mosaics(scratch: Path) -> Rows:
-    side, tile = 45 * 256, 256
-    scene = write_scene(scratch / "whole.tif", side)
+def cut_up(scene: Path, folder: Path, tile: int) -> Path:
+    folder.mkdir()
     with rasterio.open(scene) as file:
-        for top, left in product(range(0, side, tile), repeat=2):
-            values = file.read(window=((top, top + tile), (left, left + tile)))
-            place = GRID @ GRID.translation(left, top)
-            path = scratch / f"tiles/{top}_{left}.tif"
-            write_raster(path, (tile, tile), lambda _, rows, v=values: v[:, :rows], transform=place)  # type: ignore[misc]
-    whole = infer(scene)
-    joined = infer(scratch / "tiles", "--mosaic")
-    yield "--mosaic of 2,025 tiles of 256²", joined, growth(joined, whole) + " of one file"
+        for top, left in product(range(0, file.height, tile), range(0, file.width, tile)):
+            place = {"width": tile, "height": tile, "transform": GRID @ GRID.translation(left, top)}
+            with rasterio.open(folder / f"{top}_{left}.tif", "w", **file.profile | place) as part:
+                part.write(file.read(window=((top, top + tile), (left, left + tile))))
+    return folder
+
+
+def mosaics(scratch: Path) -> Rows:
+    for tile in (256, 512):
+        scene = write_scene(scratch / "whole.tif", 45 * tile)
+        whole, joined = infer(scene), infer(cut_up(scene, scratch / str(tile), tile), "--mosaic")
+        yield f"--mosaic of 2,025 tiles of {tile}²", joined, growth(joined, whole) + " of one file"
 
 
 def series(scratch: Path) -> Rows:

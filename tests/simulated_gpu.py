@@ -27,8 +27,14 @@ def host_bytes(address, size):
 
 class Driver:
     def __init__(
-        self, name="Simulated GPU", memory=1 << 40, version=real.CUDA_VERSION, capturable=True
+        self,
+        name="Simulated GPU",
+        memory=1 << 40,
+        version=real.CUDA_VERSION,
+        capturable=True,
+        capability=(8, 0),
     ):
+        self.capability = capability
         self.name, self.free, self.version, self.capturable = name, memory, version, capturable
         self.live, self.ids, self.calls, self.capturing, self.current = (
             {},
@@ -84,6 +90,9 @@ class Driver:
 
     def DeviceGetName(self, length, device):
         return self.name.encode().ljust(length, b"\0")
+
+    def DeviceGetAttribute(self, attribute, device):
+        return self.capability[attribute.name.endswith("MINOR")]
 
     def DevicePrimaryCtxRetain(self, device):
         self.context = self.new("context")
@@ -293,7 +302,9 @@ class Machine:
             engines,
             "trt",
             SimpleNamespace(
-                Runtime=lambda logger: runtime, ExecutionContextAllocationStrategy=strategy
+                Runtime=lambda logger: runtime,
+                ExecutionContextAllocationStrategy=strategy,
+                ComputeCapability=REAL_TRT.ComputeCapability,
             ),
         )
         monkeypatch.setattr(engines, "build_engine", self.build)

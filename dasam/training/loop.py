@@ -62,6 +62,8 @@ class Trainer:
         torch.manual_seed(self.recipe.seed)
         start = self.run.resume if self.run.can_resume else self.settings.init
         self.model = self.make_model(start)
+        marks = {piece.example.mark for dataset in self.datasets for piece in dataset.train}
+        self.model.trained_on = "".join(sorted(marks | marks_in(self.model.trained_on)))
         vit = self.model.config.vit
         self.steps = schedule(self.settings, vit.tile if vit else None, processes)
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -152,9 +154,6 @@ class Trainer:
             elif self.settings.init and self.done < len(self.steps):
                 start = load_checkpoint(self.settings.init).to(self.accelerator.device)
                 self.before = self.validation(start).shown
-            marks = {piece.example.mark for dataset in self.datasets for piece in dataset.train}
-            marks |= marks_in(self.model.trained_on)
-            self.model.trained_on = self.learner.average.trained_on = "".join(sorted(marks))
             yield from self.remaining_steps()
 
     def mean_losses(self, recent: dict[str, list[Tensor]]) -> dict[str, float]:

@@ -37,7 +37,7 @@ def calibrate(encoder: Path, calibration: list[Tensors], folder: Path) -> None:
     """Stores the reach of each large product's input. The runtime quantises with those."""
     reaches: list[np.ndarray] = []
     for tensors in by_size(calibration):
-        model = fixed_graph(encoder, tensors[0])
+        model = fixed_graph(encoder, {name: value.shape for name, value in tensors[0].items()})
         inputs = [product.input_value(0) for product in large_products(model)]
         peaks = [
             ops.reduce_max(ops.abs(value), list(range(len(value.shape) - 1))) for value in inputs

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,18 @@ from onnx.reference import ReferenceEvaluator
 from dasam.model.backend import TorchBackend
 from dasam.model.checkpoint import load_checkpoint
 from dasam.training.run import newest_run
-from dasam_export import exporting, half
+from dasam_export import exporting, half, trace
+from dasam_export.samples import own_tiles, sample_tile
 from dasam_rt import Segmenter
 from dasam_rt.backends.onnxruntime import OnnxRuntimeBackend
 from dasam_rt.backends.verify import verify
 from dasam_rt.bundle import Bundle
-from rasters import ROOT, band, coast
+from dasam_rt.stages import ENCODER
+from rasters import ROOT, band, coast, seen, write
 
 
-def test_train_export_and_infer_follow_each_other(command, labelled):
+def test_train_export_and_infer_follow_each_other(command, labelled, monkeypatch):
+    monkeypatch.setenv("DASAM_PRECISION", "fp32")
     assert (
         command(
             "dasam", "train", "--data", labelled, "--init", "default", "--steps", 1, "--batch", 2
@@ -41,7 +45,7 @@ def test_train_export_and_infer_follow_each_other(command, labelled):
         np.moveaxis(coast(), 0, -1)
     )
     assert expected.any() and np.mean(band("water/olinda_water.tif") == expected) >= 0.9999
-    assert "--overwrite" in command("dasam", "export").err
+    assert "--overwrite" in command("dasam", "export").err and "Tracing" not in err
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -117,3 +121,64 @@ def test_a_product_kept_in_fp32_is_spelled_out_exactly(tmp_path):
         ReferenceEvaluator(ir.to_proto(converted)).run(["y"], example)[0],
         example["a"] @ example["b"],
     )
+
+
+def test_the_shipped_templates_are_those_of_the_default_network():
+    model = load_checkpoint("default")
+    names = {trace.template_name(model, stage, for_gpu=False) for stage in model.stages}
+    assert names == {path.name for path in trace.SHIPPED.iterdir()}
+
+
+def test_replacing_a_bundle_keeps_what_the_user_put_in_it(command, paper_run, paper_bundle):
+    shutil.copytree(paper_bundle.folder, "bundle")
+    Path("bundle/notes.txt").write_text("mine")
+    assert command("dasam", "export", paper_run, "--overwrite").status == 0
+    assert Path("bundle/notes.txt").read_text() == "mine" and not list(
+        Path("bundle").glob("fp16/*")
+    )
+
+
+def test_tiles_are_read_as_infer_reads_them(tmp_path):
+    names = {"descriptions": ["B02", "B03", "B04"]}
+    path = write(tmp_path / "a.tif", coast()[::-1].astype(np.uint16) * 9, edit=names)
+    (tile,) = own_tiles(tmp_path, Bundle.open().manifest.tiling, 4)
+    np.testing.assert_array_equal(np.moveaxis(tile[0], -1, 0)[:, :352, :349], seen(path)[0])
+
+
+def fp16_sums(graph):
+    """The operations whose running sum, or count, grows with the tile, and is kept in FP16."""
+    kinds = ("ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "CumSum")
+    model = ir.from_proto(
+        onnx.shape_inference.infer_shapes(onnx.load(graph, load_external_data=False))
+    )
+    sums = [node for node in model.graph if node.op_type in kinds]
+    return [node for node in sums if node.inputs[0].dtype != ir.DataType.FLOAT], sums
+
+
+def test_no_sum_can_overflow_fp16_at_any_tile_size(paper_bundle):
+    for bundle in (Bundle.open(), paper_bundle):
+        assert not any(fp16_sums(bundle.graph("fp16", index))[0] for index in range(3))
+    assert len(fp16_sums(Bundle.open().graph("fp16", 2))[1]) >= 4  # the decoder's means
+
+
+@pytest.mark.parametrize(
+    "operation", ["ReduceMean(x)", "GlobalAveragePool(x)", "AveragePool<kernel_shape=[64,64]>(x)"]
+)
+def test_a_mean_of_small_values_is_taken_in_fp32(tmp_path, operation):
+    text = f"""<ir_version: 10, opset_import: ["" : 20]>
+        g (float[1,1,64,64] x) => (float[1,1,1,1] y) {{ mean = {operation} y = Neg(mean) }}"""
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text)))
+    example = {"x": np.full((1, 1, 64, 64), 20, np.float32)}  # their sum is 81,920
+    converted = half.to_half(model, half.measure_peaks(model, [example], tmp_path))
+    types = [node.outputs[0].dtype.name for node in converted.graph if node.op_type != "Cast"]
+    assert types == ["FLOAT", "FLOAT16"]
+
+
+def test_onnx_runtime_gets_a_vits_attention_as_one_operation_with_the_same_result(paper_bundle):
+    kinds = [node.op_type for node in ir.load(paper_bundle.graph("cuda", ENCODER)).graph]
+    assert kinds.count("MultiHeadAttention") == 2 and "Softmax" not in kinds
+    fused, plain = (
+        OnnxRuntimeBackend(paper_bundle, precision=kind).tensors(sample_tile(128))["embedding"]
+        for kind in ("cuda", "fp16")
+    )
+    assert np.linalg.norm(fused - plain) < 0.01 * np.linalg.norm(plain)

@@ -26,18 +26,14 @@ def test_a_gpu_backend_gives_the_cpus_result(model, name, batch):
     from dasam.model.backend import TorchBackend
     from dasam.model.checkpoint import load_checkpoint
 
-    if name != "torch" and (cause := obstacle(name)):
+    if cause := obstacle(name):
         pytest.skip(cause)
     checkpoint, bundle = model
-    segmenter = Segmenter(
-        bundle,
-        TorchBackend.fastest(load_checkpoint(checkpoint), batch) if name == "torch" else name,
-        batch,
-    )
+    segmenter = Segmenter(bundle, name, batch)
     reference = Segmenter(backend=TorchBackend(load_checkpoint(checkpoint)))
     with closing(segmenter.backend):
         assert segmenter.backend.precision == "fp16"
-        for rgb in (RGB, RGB[:200, 150:340]):
+        for rgb in (RGB, RGB[:200, 150:340], RGB[:640, :640]):
             found, expected = segmenter.probability(rgb), reference.probability(rgb)
             assert np.abs(found - expected).mean() < 2e-3
             assert checkpoint != "default" or iou(found > 0.5, expected > 0.5) > 0.995

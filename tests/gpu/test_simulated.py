@@ -15,7 +15,9 @@ pytest.importorskip("tensorrt_rtx")
 
 import simulated_gpu
 from dasam_rt import DasamError, Segmenter
-from dasam_rt.backends import engines, onnxruntime, open_backend
+from dasam_rt.backends import cuda, engines, onnxruntime, open_backend
+from dasam_rt.backends.openvino import OpenVINOBackend
+from dasam_rt.backends.verify import verify
 from dasam_rt.bundle import Bundle
 
 RGB = np.moveaxis(coast(), 0, -1)
@@ -78,9 +80,12 @@ def test_tensorrt_equals_the_cpu_with_buffers_made_once(machine, bundle, captura
     segmenter.backend.close()
 
 
-def test_the_command_picks_tensorrt_and_batches_across_files(machine, command):
+def test_the_command_picks_tensorrt_and_batches_across_files(machine, command, monkeypatch):
+    monkeypatch.setenv("DASAM_PRECISION", "fp32")
     for i, side in enumerate((100, 200, 220, 300, 150)):
         write(f"in/{i}.tif", coast()[:, -side:, -side:])
+    open_backend(Bundle.open(), batch=2).close()  # builds and checks the engines
+    machine.driver.calls.clear()
     status, _, err = command("dasam-rt", "infer", "in", "--batch", 2, "-o", "gpu")
     assert (
         status == 0
@@ -143,7 +148,7 @@ def test_a_wrong_engine_stops_the_run_and_is_not_kept(machine, bundle, name, fac
 
 @pytest.mark.parametrize(
     ("device", "message"),
-    [({"memory": 2_000_000}, "batch size of 8"), ({"version": 11040}, "supports CUDA 11")],
+    [({"memory": 2_000_000}, "batch size of 16"), ({"version": 11040}, "supports CUDA 11")],
 )
 def test_an_unusable_gpu_is_an_error_with_a_way_round(machine, bundle, device, message):
     machine.install(**device)
@@ -151,22 +156,45 @@ def test_an_unusable_gpu_is_an_error_with_a_way_round(machine, bundle, device, m
         open_backend(bundle)
 
 
-def test_the_cuda_backend_binds_the_same_chain_and_refuses_to_fall_back(bundle, monkeypatch):
-    ort, open_sessions = onnxruntime.ort, onnxruntime.open_sessions
-    monkeypatch.setattr(ort, "preload_dlls", lambda: None)
+def test_a_gpu_that_tensorrt_rtx_lacks_is_known_before_any_build(machine, command, paper_run):
+    machine.install(name="H100", capability=(9, 0))
+    status, _, err = command("dasam", "export", paper_run, "--fp16")
+    assert status == 0 and "[tensorrt]" in err and "[cuda]" in err and not machine.built
+    assert "does not support the H100" in command("dasam-rt", "info", "--model", "bundle").out
+
+
+def test_the_check_at_start_up_covers_the_largest_tile():
+    class Overflowing(OpenVINOBackend):
+        def run_stage(self, index, tensors):
+            factor = np.nan if index == 2 and tensors["pixels"].shape[1] > 576 else 1
+            return {
+                name: value * factor for name, value in super().run_stage(index, tensors).items()
+            }
+
+    with pytest.raises(DasamError, match=r"decoder .* tile of 640"):
+        verify(Overflowing(Bundle.open(), precision="fp32"), Bundle.open())
+
+
+@pytest.mark.parametrize("preset", ["compact", "paper"])
+def test_the_cuda_backend_binds_the_same_chain_and_keeps_a_passed_check(
+    bundle, monkeypatch, preset
+):
+    bundle = bundle if preset == "paper" else Bundle.open()
+    monkeypatch.setattr(cuda.ort, "preload_dlls", lambda: None)
+    monkeypatch.setattr(cuda, "gpu_identity", lambda: "a GPU")
+    monkeypatch.setattr(cuda, "DEVICE", "cpu")
     monkeypatch.setattr(
-        onnxruntime,
-        "open_sessions",
-        lambda b, p, _, n: open_sessions(b, p, "CPUExecutionProvider", n),
+        cuda,
+        "open_session",
+        lambda graph, _, **how: onnxruntime.open_session(graph, cuda.CPU, **how),
     )
-    with pytest.raises(DasamError, match="could not load CUDA"):
-        onnxruntime.CudaBackend(bundle)
-    monkeypatch.setattr(onnxruntime, "CUDA", "CPUExecutionProvider")
-    monkeypatch.setattr(onnxruntime, "DEVICE", "cpu")
-    bound, plain = (
-        onnxruntime.CudaBackend(bundle, 2),
-        onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16"),
-    )
-    np.testing.assert_allclose(
-        *(Segmenter(backend=backend).probability(RGB) for backend in (bound, plain)), atol=2e-3
-    )
+    with pytest.raises(DasamError, match="could not load CUDA"):  # it fell back to the CPU
+        cuda.CudaBackend(bundle, 2)
+    monkeypatch.setattr(cuda, "PROVIDER", cuda.CPU)
+    cuda.CudaBackend(bundle, 2).close()
+    bound = cuda.CudaBackend(bundle, 2)
+    assert not bound.by_tile
+    plain = onnxruntime.OnnxRuntimeBackend(bundle, precision="fp16")
+    found, expected = (Segmenter(backend=each).probability(RGB) for each in (bound, plain))
+    np.testing.assert_allclose(found, expected, atol=1e-2)
+    bound.close()

@@ -107,7 +107,10 @@ def test_compact_is_the_published_hiera_and_decoder():
     )[0]
     model.decoder.detail.forward = lambda pixels, features, logits: logits
     torch.testing.assert_close(
-        model.decoder(coarse, POINTS, LABELS, *expected, None), masks[:, 0, 0], atol=1e-3, rtol=1e-4
+        model.decoder(coarse, POINTS, LABELS, *expected, image),
+        masks[:, 0, 0],
+        atol=1e-3,
+        rtol=1e-4,
     )
 
 

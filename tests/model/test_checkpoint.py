@@ -8,7 +8,8 @@ from dasam_rt import DasamError, Segmenter
 from rasters import coast
 
 
-def test_the_default_checkpoint_is_the_default_bundle():
+def test_the_default_checkpoint_is_the_default_bundle(monkeypatch):
+    monkeypatch.setenv("DASAM_PRECISION", "fp32")
     rgb = np.moveaxis(np.tile(coast(), (1, 2, 1)), 0, -1)
     expected = Segmenter(
         backend=TorchBackend(checkpoint.load_checkpoint("default"), batch=2)
@@ -49,9 +50,7 @@ def test_format_1_opens_and_gives_what_it_gave(tmp_path, monkeypatch):
         model.state_dict() | older, model.state_dict(), atol=0, rtol=0, check_dtype=False
     )
     logits = model(pixels).logits
-    monkeypatch.setattr(
-        model.decoder.detail.match, "forward", lambda image, features, logits: logits
-    )
+    monkeypatch.setattr(model.decoder.detail.match, "forward", lambda image, features, logits: 0)
     assert torch.equal(model(pixels).logits, logits)
     checkpoint.write_tensors(path, older, header | {"format": 2})
     with pytest.raises(DasamError, match="all of the tensors"):

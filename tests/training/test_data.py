@@ -5,16 +5,22 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from dasam.training import crops, sampling, windows
-from dasam.training.augment import ground, sensor
+from dasam.training.augment import ground, sensor, shapes
 from dasam.training.augment import water as waters
-from dasam.training.data.datasets import evaluation_sets, load_datasets, pieces_of
+from dasam.training.augment.odds import Odds
+from dasam.training.batches import Batches
+from dasam.training.data import sampling, windows
+from dasam.training.data.datasets import evaluation_sets, load_datasets
+from dasam.training.data.examples import pieces_of
+from dasam.training.schedule import Step
 from dasam.training.settings import DataSettings, Recipe
 from dasam_rt import DasamError
-from rasters import picture, pond, write, write_labelled, write_picture
+from rasters import at, picture, pond, write, write_labelled, write_picture
 
 WATER = pond().astype(np.uint8)
 BLUE = np.array([[0, 255, 0], [0, 0, 255]], np.uint8)[WATER].transpose(2, 0, 1)
+NEVER = Odds(**dict.fromkeys(vars(Odds()), 0))
+CALM = Odds(waves=0, boats=0, bed=0)
 HOLED = np.where(np.arange(80) < 5, np.uint8(255), WATER)
 
 
@@ -28,7 +34,7 @@ def labels_of(folder, **settings):
     (examples,) = evaluation_sets(
         DataSettings(images=str(folder / "images"), masks=str(folder / "masks"), **settings)
     ).values()
-    return [piece.read().labels for piece in pieces_of(examples)]
+    return [piece.read()[1] for piece in pieces_of(examples)]
 
 
 @pytest.fixture
@@ -74,8 +80,25 @@ def test_the_convention_is_decided_once_for_the_set(folder):
     write_picture(folder / "masks/x.png", np.full_like(WATER, 255))
     assert (labels_of(folder)[0] == 1).all()
     write_picture(folder / "images/y.png", picture(pond()))
+    write_picture(folder / "masks/y.png", HOLED)
+    np.testing.assert_array_equal(labels_of(folder), [HOLED])  # the first is now unlabelled
+
+
+def test_a_set_of_mixed_conventions_is_read_rightly_or_refused(folder):
+    write_picture(folder / "images/y.png", picture(pond()))
     write_picture(folder / "masks/y.png", WATER)
-    assert (labels_of(folder)[0] == 255).all()
+    palette(folder / "masks/x.png", [0, 0, 0, 255, 255, 255])
+    np.testing.assert_array_equal(labels_of(folder), [WATER, WATER])
+    write_picture(folder / "masks/x.png", WATER * 255)
+    with pytest.raises(DasamError, match="either could be the water"):
+        labels_of(folder)
+    np.testing.assert_array_equal(labels_of(folder, water=("1", "255")), [WATER, WATER])
+
+
+def test_a_raster_of_labels_is_placed_by_its_georeferencing(tmp_path):
+    write(tmp_path / "images/a.tif", picture(pond()))
+    write(tmp_path / "masks/a.tif", np.roll(WATER, -5, axis=1), at(5, 0))
+    np.testing.assert_array_equal(labels_of(tmp_path), [HOLED])
 
 
 @pytest.mark.parametrize(
@@ -102,9 +125,10 @@ def test_the_split_is_by_image_and_seeded_and_a_test_folder_is_never_trained_on(
             DataSettings((str(tmp_path / "test"),), val_share=0.3, split_seed=seed)
         )
         assert (
-            len(dataset.val) == 3 and len({e.scene.path for e in dataset.train + dataset.val}) == 10
+            len(dataset.val) == 3
+            and len({piece.name for piece in dataset.train + dataset.val}) == 10
         )
-        return [example.scene.path for example in dataset.val]
+        return [piece.name for piece in dataset.val]
 
     assert held(0) == held(0) != held(1)
     with pytest.raises(DasamError, match="needs images/ and masks/"):
@@ -117,40 +141,44 @@ def test_crops_keep_their_labels_aligned_and_memory_bounded(tmp_path, monkeypatc
         write(tmp_path / f"images/{name}.tif", picture(water))
         write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
     monkeypatch.setattr(sampling, "CACHE_BYTES", 1)
-    source, rng = (
-        crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe()),
-        np.random.default_rng(0),
-    )
+    source = sampling.Sampler(load_datasets(DataSettings((str(tmp_path),))))
+    rng = np.random.default_rng(0)
     for scale, cut in product((0.4, 1, 1.3, 4), (source.scene_crop, source.rotated_crop)):
         rgb, labels = cut(0, 128, rng, scale, windows.on_a_shore)
         assert labels.shape == (128, 128) and np.mean((rgb[..., 2] > rgb[..., 0]) != labels) < 0.01
     assert len(source.cache) == 1 and next(iter(source.cache)).area == 1400 * 180
 
 
+def batch_of(folders, recipe, size, places, **step):
+    source = Batches(
+        sampling.Sampler(load_datasets(DataSettings(tuple(map(str, folders))))), recipe
+    )
+    pixels, labels, *_ = source[Step(3, 1, size, len(places), **step), places]
+    return pixels.numpy(), labels.numpy()
+
+
 def test_augmented_crops_depend_only_on_seed_step_and_place(labelled, tmp_path):
     for i in range(3):
-        write_picture(tmp_path / f"dry/{i}.png", picture(np.zeros((64, 64), bool), i))
+        write_picture(tmp_path / f"dry/forest{i}.png", picture(np.zeros((64, 64), bool), i))
         write_picture(tmp_path / f"water/{i}.png", picture(np.ones((40, 50), bool)))
-    source = crops.Crops(load_datasets(DataSettings((str(labelled), str(tmp_path)))), (), Recipe())
-    pixels, labels = source[3, 64, range(300)]
-    assert (
-        pixels.shape == (300, 64, 64, 3)
-        and pixels.dtype == labels.dtype == np.uint8
-        and set(np.unique(labels)) == {0, 1, 255}
-    )
-    np.testing.assert_array_equal(source[3, 64, range(200, 300)][0], pixels[200:])
+    pixels, labels = batch_of([labelled, tmp_path], Recipe(), 64, range(400))
+    assert pixels.shape == (400, 64, 64, 3) and pixels.dtype == labels.dtype == np.uint8
+    assert set(np.unique(labels)) == {0, 1, 255}
+    later, _ = batch_of([labelled, tmp_path], Recipe(), 64, range(300, 400))
+    np.testing.assert_array_equal(later, pixels[300:])
 
 
-def test_a_small_image_is_cropped_around_a_lake_and_keeps_its_labels(tmp_path, monkeypatch):
+def test_the_two_crops_of_a_pair_show_the_same_ground(labelled):
+    for values in batch_of([labelled], Recipe(), 64, range(4), paired=True):
+        np.testing.assert_array_equal(values[::2, 21:, 21:], values[1::2, :-21, :-21])
+
+
+def test_a_small_image_is_cropped_around_a_lake_and_keeps_its_labels(tmp_path):
     water = np.pad(pond(40, 50), 100)
     for name in "ab":
         write(tmp_path / f"images/{name}.tif", picture(water))
         write(tmp_path / f"masks/{name}.tif", water.astype(np.uint8))
-    for module, change in ((waters, "other_water"), (ground, "dull_ground"), (ground, "shade")):
-        monkeypatch.setattr(module, change, lambda image, *_: image)
-    monkeypatch.setattr(sensor, "other_sensor", lambda image, rng: sensor.to_bytes(image))
-    source = crops.Crops(load_datasets(DataSettings((str(tmp_path),))), (), Recipe(small_share=1))
-    rgb, labels = source[0, 128, range(60)]
+    rgb, labels = batch_of([tmp_path], Recipe(small_share=1, odds=NEVER), 128, range(60))
     assert np.median(np.mean((rgb[..., 2] > rgb[..., 0]) != labels, axis=(1, 2))) < 0.005
     assert np.mean(labels == 1) > 10 * water.mean()
 
@@ -168,7 +196,7 @@ def test_water_that_is_covered_is_labelled_dry_and_the_rest_stays(cover):
     assert hidden > 5000
 
 
-@pytest.mark.parametrize("shape", [waters.lake_shape, waters.pond_shapes])
+@pytest.mark.parametrize("shape", [shapes.lake, shapes.ponds])
 @pytest.mark.parametrize("size", [16, 97])
 def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
     checks = (np.indices((size, size, 3))[:2].sum(axis=0) % 2 * 0.8).astype("f")
@@ -176,7 +204,7 @@ def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
     for seed in range(15):
         rng = np.random.default_rng(seed)
         image, labels = waters.flooded(
-            checks, np.zeros((size, size), np.uint8), shape(rng, size), rng
+            checks, np.zeros((size, size), np.uint8), shape(rng, size), rng, CALM
         )
         contrast = np.abs(np.diff(image[..., 0], axis=0, append=0))
         assert image.dtype == np.float32 and labels.dtype == np.uint8
@@ -191,6 +219,6 @@ def test_made_up_water_is_labelled_where_it_hides_the_ground(shape, size):
 )
 def test_loading_processes_share_the_data_or_the_room(labelled, monkeypatch, forked, room, held):
     monkeypatch.setattr(sampling, "CACHE_BYTES", room)
-    source = crops.Crops(load_datasets(DataSettings((str(labelled),))), (), Recipe())
+    source = sampling.Sampler(load_datasets(DataSettings((str(labelled),))))
     source.share_among(4, forked)
     assert len(source.cache) == held and (held or source.room == room // 4)

@@ -6,7 +6,7 @@ import torch
 
 from dasam.model.network import Output
 from dasam.training.augment.style import restyle, turn_hue
-from dasam.training.losses import focal_and_dice, info_nce, losses
+from dasam.training.losses import disagreement, focal_and_dice, info_nce, losses, pair_shift
 from dasam.training.schedule import schedule
 from dasam.training.settings import Recipe, resolve
 
@@ -58,3 +58,12 @@ def test_the_papers_schedule():
     assert {(step.batch, step.crop, step.contrastive, step.coarse_only) for step in steps} == {
         (16, 1024, True, False)
     }
+
+
+def test_two_crops_disagree_only_about_the_ground_that_they_share():
+    shift = pair_shift(64)
+    ground = torch.randn(64 + shift, 64 + shift, generator=torch.Generator().manual_seed(0)) * 9
+    pair = torch.stack([ground[:64, :64], ground[shift:, shift:]])
+    pair[0, :shift] = 9
+    assert disagreement(pair) == 0
+    assert disagreement(pair * torch.tensor([1, -1])[:, None, None]) > 0.7

@@ -19,6 +19,7 @@ QUICK = {
     "wide_crop": 128,
     "validations": 1,
     "contrastive_every": 1,
+    "precision": "no",
 }
 
 
@@ -139,8 +140,11 @@ def test_the_command_fine_tunes_the_default_and_evaluate_agrees(command, labelle
     }
     assert {path.name for path in run.glob("[!.]*")} == names
     assert json.loads((run / "settings.json").read_text())["train"]["steps"] == 2
-    tuned, default = (load_checkpoint(model).decoder.tokens for model in (run, "default"))
-    assert 0 < (tuned - default).abs().max() < 1e-3
+    tuned, default = (
+        load_checkpoint(model).decoder.detail.correct.weight
+        for model in (run / "resume.safetensors", "default")
+    )
+    assert 0 < (tuned - default).abs().max() < 1e-2
     assert "Carrying on from step 2 of 2" in command(*words).out
     assert "other settings" in command(*words, "--seed", 1, "-o", run).err
 
@@ -203,6 +207,7 @@ def test_two_processes_take_the_steps_of_one_with_the_whole_batch(
         "freeze_norm": True,
         "validations": 1,
         "wrong_prompts": 0,
+        "precision": "no",
     }
     list((one := trainer(**recipe)).train())
     (tmp_path / "a.toml").write_text(
@@ -250,7 +255,7 @@ def test_two_processes_take_the_steps_of_one_with_the_whole_batch(
         read_tensors(folder / "resume.safetensors") for folder in (one.run.folder, tmp_path / "two")
     )
     assert other["history"][0]["loss"] == pytest.approx(header["history"][0]["loss"], rel=1e-3)
-    assert other["history"][1]["score"] == pytest.approx(header["history"][1]["score"], abs=1e-3)
+    assert other["history"][-1]["score"] == pytest.approx(header["history"][-1]["score"], abs=1e-3)
     gradients = [
         torch.cat([state[name].flatten() for name in sorted(first) if name.endswith("/exp_avg")])
         for state in (first, second)

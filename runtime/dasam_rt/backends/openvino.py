@@ -20,15 +20,19 @@ from dasam_rt.backends.trial import best_precision
 from dasam_rt.bundle import INT8_RANGES, Bundle
 from dasam_rt.errors import UsageError
 from dasam_rt.files import atomic, cache_folder, trim_cache
-from dasam_rt.stages import ENCODER, Tensors
+from dasam_rt.stages import ENCODER, Shapes, Tensors, shapes_for
 
 REWRITES = 1  # counts changes to `rewrites.py`, which compiled models in the cache do not have
 
 
-def fixed_graph(path: Path, tensors: Tensors) -> Any:
-    """For the shapes of `tensors`, which runs faster than a graph for any."""
+def checksum(data: memoryview) -> bytes:
+    return zlib_ng.crc32(data).to_bytes(4, "little")
+
+
+def fixed_graph(path: Path, shapes: Shapes) -> Any:
+    """For these `shapes`, which runs faster than a graph for any."""
     model = ov.Core().read_model(path)
-    model.reshape({name: value.shape for name, value in feeds(model, tensors).items()})
+    model.reshape(feeds(model, shapes))
     ConstantFolding().run_on_model(model)
     return model
 
@@ -89,11 +93,13 @@ class OpenVINOBackend(CpuBackend):
         name = repr((self.bundle.digest, ov.get_version(), REWRITES, device, limit, key))
         return cache_folder() / kind / hashlib.sha256(name.encode()).hexdigest()[:24]
 
-    def graph(self, index: int, tensors: Tensors) -> Any:
+    def graph(self, index: int, shape: tuple[int, ...]) -> Any:
+        """For pixels of this `shape`."""
         stored = self.precision.removesuffix("+bf16").replace("bf16", "fp32")
         if stored == "fp16":
             return self.core.read_model(self.bundle.graph(stored, index))
-        model = fixed_graph(self.bundle.graph(stored, index), tensors)
+        shapes = shapes_for(self.bundle.reference(), *shape[:2])
+        model = fixed_graph(self.bundle.graph(stored, index), shapes)
         resample_by_products(model)
         # Format 1 stored the quantised encoder itself.
         if stored == "int8" and index == ENCODER and INT8_RANGES in self.bundle.manifest.checksums:
@@ -101,43 +107,48 @@ class OpenVINOBackend(CpuBackend):
                 quantise(model, list(ranges.values()))
         return model
 
-    def compile(self, index: int, tensors: Tensors) -> Any:
+    def compile(self, index: int, shape: tuple[int, ...]) -> Any:
         """Kept, since start-up is most of a small job."""
         precision = self.precision if index == ENCODER else self.precision.removeprefix("int8+")
-        kept = self.kept(
-            "openvino", precision, index, tensors["pixels"].shape, self.settings
-        ).with_suffix(".blob")
+        kept = self.kept("openvino", precision, index, shape, self.settings).with_suffix(".blob")
         with suppress(OSError, RuntimeError):
             blob = np.fromfile(kept, np.uint8)
-            if zlib_ng.crc32(blob[:-4].data).to_bytes(4, "little") == blob[-4:].tobytes():
+            if checksum(blob[:-4].data) == blob[-4:].tobytes():
                 self.blobs.append(blob)  # the model reads its weights from here
-                return self.core.import_model(
-                    ov.Tensor(blob[:-4], shared_memory=True), "CPU", self.settings
-                )
-        compiled = self.core.compile_model(self.graph(index, tensors), "CPU", self.settings)
+                stored = ov.Tensor(blob[:-4], shared_memory=True)
+                return self.core.import_model(stored, "CPU", self.settings)
+        compiled = self.core.compile_model(self.graph(index, shape), "CPU", self.settings)
         if self.keep:
             exported = io.BytesIO()
             compiled.export_model(exported)
             exported.seek(0, io.SEEK_END)
-            exported.write(zlib_ng.crc32(exported.getbuffer()).to_bytes(4, "little"))
-            with (
-                suppress(OSError),
-                atomic(kept) as draft,
-            ):  # a cache that cannot be written only costs time
+            exported.write(checksum(exported.getbuffer()))
+            # A cache that cannot be written only costs time.
+            with suppress(OSError), atomic(kept) as draft:
                 draft.write_bytes(exported.getbuffer())
                 trim_cache(kept.parent)
         return compiled
 
-    def run_stage(self, index: int, tensors: Tensors) -> Tensors:
-        # FP16 graphs are for a GPU, and run here only to be checked: one compiling serves all sizes.
-        key = (index,) if self.precision == "fp16" else (index, *tensors["pixels"].shape)
+    def key(self, index: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """FP16 graphs are for a GPU. Here they are only checked, and one serves all sizes."""
+        return (index,) if self.precision == "fp16" else (index, *shape)
+
+    def ready(self, index: int, shape: tuple[int, ...]) -> Any:
+        key = self.key(index, shape)
         with self.locks[key]:
             if key not in self.compiled:
-                self.compiled[key] = self.compile(index, tensors)
-            compiled = self.compiled[key]
-            request = self.idle[key].pop() if self.idle[key] else compiled.create_infer_request()
+                self.compiled[key] = self.compile(index, shape)
+        return self.compiled[key]
+
+    def run_stage(self, index: int, tensors: Tensors) -> Tensors:
+        shape = tensors["pixels"].shape
+        compiled, idle = self.ready(index, shape), self.idle[self.key(index, shape)]
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = compiled.create_infer_request()
         outputs = request.infer(feeds(compiled, tensors), share_inputs=True)
-        self.idle[key].append(request)
+        idle.append(request)
         if not self.small:  # one stage's working memory at a time
             with suppress(RuntimeError):  # another thread is using it
                 compiled.release_memory()

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from dasam_rt.quiet import hidden
-from dasam_rt.stages import Tensors
 
 # Importing it starts its model converter, which sends usage statistics, unless that is absent.
 with hidden("openvino.tools.ovc"):
@@ -19,6 +18,6 @@ __all__ = ["ConstantFolding", "feeds", "ops", "ov"]
 np.asarray(ov.Tensor(np.zeros(1, np.float32), shared_memory=True).data)
 
 
-def feeds(model: Any, tensors: Tensors) -> Tensors:
-    """What `model` takes of `tensors`. An input also gains the names of operations that were removed."""
-    return {name: tensors[name] for port in model.inputs for name in port.names if name in tensors}
+def feeds(model: Any, by_name: dict[str, Any]) -> dict[str, Any]:
+    """Those that `model` takes. An input also gains the names of operations that were removed."""
+    return {name: by_name[name] for port in model.inputs for name in port.names if name in by_name}

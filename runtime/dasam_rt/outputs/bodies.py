@@ -144,21 +144,33 @@ class Bodies:
         return np.bincount(self.labels[runs], minlength=len(self)) > 0
 
 
+def runs_by_rows(
+    read: Reader, window: Window, choose: Chooser, find_cut: bool
+) -> Iterator[tuple[Runs, int]]:
+    """Some rows at a time, each with the row that follows them. Rows with many runs come fewer."""
+    for band in window.cells(BAND_ROWS, window.right):
+        runs = band_runs(read, band, window, choose, find_cut)
+        step = max(1, BAND_ROWS // (1 + len(runs.starts) // (2 * BATCH_RUNS)))
+        for rows in band.cells(step, window.right):
+            first, last = np.searchsorted(runs.starts, [rows.top * STRIDE, rows.bottom * STRIDE])
+            yield runs.chosen(slice(first, last)), rows.bottom
+
+
 def find_bodies(
     read: Reader, window: Window, choose: Chooser, find_cut: bool = False
 ) -> Iterator[Bodies]:
-    """All those in `window`, a batch at a time, from the top. `choose` picks pixels by their values."""
+    """All in `window`, a batch at a time, from the top. `choose` picks pixels by their values."""
     held: list[Runs] = []
     fresh = carried = 0
-    for band in window.cells(BAND_ROWS, window.right):
-        held.append(band_runs(read, band, window, choose, find_cut))
-        fresh += len(held[-1].starts)
-        is_last = band.bottom == window.bottom
+    for latest, bottom in runs_by_rows(read, window, choose, find_cut):
+        held.append(latest)
+        fresh += len(latest.starts)
+        is_last = bottom == window.bottom
         if fresh < max(BATCH_RUNS, carried) and not is_last:
             continue
         runs = Runs.joined(held)
         bodies = Bodies(runs, label(runs))
-        unfinished = bodies.flagged(runs.starts >= (band.bottom - 1 + is_last) * STRIDE)
+        unfinished = bodies.flagged(runs.starts >= (bottom - 1 + is_last) * STRIDE)
         held = [bodies.chosen(unfinished).runs]
         fresh, carried = 0, len(held[0].starts)
         if not unfinished.all():

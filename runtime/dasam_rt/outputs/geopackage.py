@@ -18,7 +18,9 @@ from dasam_rt.outputs.bodies import Bodies
 from dasam_rt.outputs.outlines import on_the_map, outlines, smoothed
 from dasam_rt.threads import Stage
 
-BATCH = 40_000  # features: each write opens the file again, and each feature costs a kilobyte
+MOST_RUNS = 100_000  # that are outlined at a time
+WRITTEN_BYTES = 24 << 20  # at a time, since each write opens the file again
+FEATURE_BYTES = 500  # what a feature costs beside its points
 
 
 class Batch(NamedTuple):
@@ -40,9 +42,9 @@ def batches(bodies: Bodies, place: Place, crs: str, labels: Any, smooth: bool) -
     every_label = np.broadcast_to(
         np.array(labels, object if isinstance(labels, str) else None), count
     )
-    for start in range(0, count, BATCH):
-        wanted = np.zeros(count, bool)
-        wanted[start : start + BATCH] = True
+    turns = np.cumsum(np.bincount(bodies.labels, minlength=count)) // MOST_RUNS
+    for turn in np.unique(turns):
+        wanted = turns == turn
         part = bodies.chosen(wanted)
         names, areas = every_label[wanted], part.areas(place)
         if place.transform and systems.same(place.crs, crs) and not smooth:
@@ -62,13 +64,13 @@ def gathered(parts: Iterable[Batch], label_type: type) -> Iterator[Batch]:
     """Small batches joined. There is at least one, so that an empty layer is written too."""
     empty = Batch(np.empty(0, object), np.empty(0, label_type), np.zeros(0))
     held = [empty]
-    count = 0
+    size = 0
     for part in parts:
         held.append(part)
-        count += len(part.areas)
-        if count >= BATCH:
+        size += sum(map(len, part.shapes)) + FEATURE_BYTES * len(part.shapes)
+        if size >= WRITTEN_BYTES:
             yield Batch(*map(np.concatenate, zip(*held, strict=True)))
-            held, count = [empty], 0
+            held, size = [empty], 0
     yield Batch(*map(np.concatenate, zip(*held, strict=True)))
 
 

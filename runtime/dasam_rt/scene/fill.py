@@ -1,7 +1,7 @@
 """What was not observed, where a file does not say so reliably: fill values, collars and alpha."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, reduce
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ JPEG_NOISE, JPEG_RINGING = 6, 24  # what compression makes of fill: mostly, and 
 NEARLY = 12  # ground this close to the fill's value is fading into it
 LONG_EDGE = 64  # pixels; a shore bends within this
 LEAST_EDGE = {BLACK: 32, WHITE: 64}  # a smaller shape with straight sides is a pond or a roof
+LEAST_LINE, LEAST_AREA = 12, 32  # of a shape that is looked at
 SURE_EDGE = 200  # an edge this long and straight is no shore, whatever lies beside it
 
 
@@ -54,7 +55,7 @@ def fill_values(colours: np.ndarray) -> np.ndarray | None:
 
 def distance_from(colours: np.ndarray, value: int) -> np.ndarray:
     """Of the band that is furthest from black or white."""
-    return colours.max(axis=0) if value == BLACK else 255 - colours.min(axis=0)
+    return reduce(np.maximum, colours) if value == BLACK else ~reduce(np.minimum, colours)
 
 
 def edge_lengths(
@@ -73,6 +74,29 @@ def edge_lengths(
     )
     steps = np.abs(ends - starts)[~on_a_side]
     return np.hypot(*steps.T), steps.min(axis=1, initial=9) <= 1
+
+
+def long_shapes(flags: np.ndarray) -> Iterator[tuple[Window, np.ndarray]]:
+    """Each connected shape that has a straight line in it, within a box that has a margin."""
+    whole = Window.whole(flags.shape)
+    if np.count_nonzero(flags) < LEAST_AREA:
+        return
+    lines = (np.ones(shape, np.uint8) for shape in ((1, LEAST_LINE), (LEAST_LINE, 1)))
+    seeds = np.bitwise_or(*(cv2.erode(flags, line, borderValue=0) for line in lines))
+    seeds[:, 1:] &= ~seeds[:, :-1]  # the first of each run is enough
+    left_over = flags.copy()
+    filled = np.zeros(whole.grown(1).shape, np.uint8)
+    for seed in np.flatnonzero(seeds.view(bool)).tolist():
+        row, column = divmod(seed, whole.right)
+        if left_over[row, column]:
+            area, _, _, (left, top, width, height) = cv2.floodFill(
+                left_over, filled, (column, row), 2
+            )
+            box = Window(top, left, top + height, left + width).grown(4) & whole
+            shape = left_over[box.slices] == 2
+            left_over[box.slices][shape] = 0
+            if area >= LEAST_AREA:
+                yield box, shape.view(np.uint8)
 
 
 class Collars:
@@ -123,17 +147,7 @@ class Collars:
                 pure = cv2.medianBlur(pure, 5)
             if pure.all():
                 return np.full(region.shape, self.blank_is_fill(region))
-            if np.count_nonzero(pure) < 16:
-                continue
-            _, labels, sizes, _ = cv2.connectedComponentsWithStats(pure, connectivity=4)
-            for label in (
-                np.flatnonzero((sizes[1:, 4] >= 32) & (sizes[1:, 2:4].max(axis=1) >= 12)) + 1
-            ):
-                left, top, width, height, _ = sizes[label].tolist()
-                box = Window(top, left, top + height, left + width).grown(4) & Window.whole(
-                    region.shape
-                )
-                shape = (labels[box.slices] == label).view(np.uint8)
+            for box, shape in long_shapes(pure):
                 if self.is_fill(shape, box, region, distance[box.slices], value):
                     if self.lossy:
                         shape = grown(shape, 3) & (distance[box.slices] <= JPEG_RINGING)

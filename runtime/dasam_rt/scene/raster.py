@@ -178,9 +178,12 @@ class FileRaster:
             self.drivers = ["VRT"]
         elif address.named and local and not KNOWN_ENDING.search(address.name):
             self.drivers = None
+        self.once_described: dict[str, Any] = {}
         self.forget_fetched()
         self.first_version = self.version()
         self.header, self.in_order_only = self.using(self.describe)
+        if self.drivers == SELF_CONTAINED:  # most of opening is looking up the coordinate system
+            self.once_described = {"GDAL_GEOREF_SOURCES": "NONE"}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileRaster, (self.address,)
@@ -221,7 +224,7 @@ class FileRaster:
 
     def using(self, action: Callable[[Any], Result]) -> Result:
         """Calls `action` with an open dataset. Over a network, a failure is tried again."""
-        options = remote.gdal_options() if self.is_remote else {}
+        options = (remote.gdal_options() if self.is_remote else {}) | self.once_described
         for attempt in range(remote.ATTEMPTS if self.is_remote else 1):
             try:
                 with reading(self.address, self.is_remote, **options):
