@@ -1,6 +1,7 @@
 """The paper's experiments on a short budget.
 
-Each variant trains on one sensor, and is scored on it and on others. After a stop, the same command carries on.
+Each variant trains on one sensor, and is scored on it and on others.
+After a stop, the same command carries on.
 """
 
 import argparse
@@ -72,7 +73,7 @@ GROUPS = {
 def carry_out(
     variant: Variant, train: list[str], test: list[str], options: argparse.Namespace
 ) -> Scores:
-    """Trains, and scores the last weights: no checkpoint is chosen on the images that are scored."""
+    """Trains, and scores the last weights: none is chosen on the images that are scored."""
     budget = {"steps": options.steps, "crop": options.crop, "batch": options.batch}
     recipe = (
         budget
@@ -110,7 +111,10 @@ def carry_out(
 def cell(
     images: list[list[float]], full: list[list[float]] | None = None, equal: bool = False
 ) -> str:
-    """IoU, or for dry chips the share called water. A star: it differs from `full` on 95% of resamples."""
+    """IoU, or for dry chips the share called water.
+
+    A star: it differs from `full` on 95% of resamples.
+    """
     counts = np.array(images)[:, :4] / (np.array(images)[:, 4:] if equal else 1)
     metric = "iou" if counts[:, [0, 2]].any() else "false_water"
     value, low, high = estimates(counts)[metric].values()

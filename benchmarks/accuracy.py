@@ -27,9 +27,8 @@ from dasam_rt.scene.options import ReadOptions
 from harness import save_json, show
 
 Change = Callable[[np.ndarray], np.ndarray]
-Trial = tuple[
-    str, np.ndarray, np.ndarray, np.ndarray
-]  # a name, an image, its labels and its first mask
+# A name, an image, its labels and its first mask.
+Trial = tuple[str, np.ndarray, np.ndarray, np.ndarray]
 LAKES = 8  # from each image
 PIECE = 271, 342
 COLOUR_ONLY = ReadOptions(infrared=False, cloud_mask=False)

@@ -1,6 +1,6 @@
-"""The paper's baselines without SAM, built from transformers' parts, and trained by DASAM's own loop.
+"""The paper's baselines without SAM, from transformers' parts, trained by DASAM's own loop.
 
-They see a tile at its full size. DeepLabv3+ starts from ImageNet weights; SegFormer and PVTv2 start from scratch.
+They see a tile at its full size. DeepLabv3+ starts from ImageNet weights, the others from scratch.
 """
 
 from collections.abc import Callable
@@ -69,7 +69,7 @@ class DeepLab(nn.Module):
 
 
 class Baseline(nn.Module):
-    """A network that gives logits at stride 4, in the place of a DASAM that has only its coarse mask."""
+    """A network that gives logits at stride 4, in the place of DASAM's coarse mask."""
 
     stages = ()
     trained_on = ""

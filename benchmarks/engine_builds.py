@@ -1,4 +1,4 @@
-"""Builds real TensorRT engines for several GPUs, with no GPU here, and prints what the builder says of them.
+"""Builds real TensorRT engines for several GPUs, with no GPU here, and prints their sizes.
 
 python benchmarks/engine_builds.py [BUNDLE ...]
 """
@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = (
-    "1"  # only TensorRT-RTX builds for a GPU that is not there
-)
+# Only TensorRT-RTX builds for a GPU that is not there.
+os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 import numpy as np
@@ -43,7 +42,8 @@ class Build:
     fused_attentions: int
 
     def __str__(self) -> str:
-        sizes = f"engine {self.engine_bytes / 1e6:5.0f} MB, activations {self.activation_bytes / 1e6:5.0f} MB"
+        engine, activations = self.engine_bytes / 1e6, self.activation_bytes / 1e6
+        sizes = f"engine {engine:5.0f} MB, activations {activations:5.0f} MB"
         return f"{sizes}, fused attentions {self.fused_attentions}"
 
 
@@ -83,7 +83,7 @@ def build_bundle(bundle: Bundle, gpu: str) -> dict[str, Build]:
 
 
 def vit_b_encoders(folder: Path, gpu: str = "SM80") -> tuple[Build, Build]:
-    """The `paper` preset's encoder as DASAM exports it, and transformers' ViT-B exported plainly in FP16."""
+    """The `paper` encoder as DASAM exports it, and transformers' ViT-B exported plainly."""
     model = from_pretrained(replace(MODELS["paper"], segformer="scratch")).eval()
     example = {"pixels": sample_tile(1024)}
     with torch.no_grad():

@@ -1,6 +1,6 @@
 """Seconds for a 1024² image, from uint8 pixels on the host to the mask on the host.
 
-Each preset runs on every backend that works here and in eager PyTorch, each in a process of its own.
+Each preset runs on every backend that works here and in eager PyTorch, each in its own process.
 """
 
 import argparse
@@ -136,7 +136,8 @@ def report(rows: list[dict[str, Any]]) -> None:
         for row in rows
     ]
     show(
-        "Milliseconds, median / p95. A stage is timed alone, with its copies; memory is the host's.",
+        "Milliseconds, median / p95. "
+        "A stage is timed alone, with its copies; memory is the host's.",
         header,
         lines,
     )
@@ -147,7 +148,7 @@ def report(rows: list[dict[str, Any]]) -> None:
 
 
 def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]) -> None:
-    """A stage that is timed alone has one of the backend's streams, and so that share of the cores."""
+    """A stage that is timed alone has one stream, and so that share of the cores."""
     from arithmetic import peak_flops, stage_flops
 
     peak, lines = peak_flops(), []

@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def peak_megabytes() -> float:
-    """Of this process. Linux's own count starts afresh in a new program; `ru_maxrss` keeps the parent's."""
+    """Of this process.
+
+    Linux's own count starts afresh in a new program; `ru_maxrss` keeps the parent's.
+    """
     if sys.platform == "linux":
         return (
             int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

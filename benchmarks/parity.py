@@ -1,4 +1,7 @@
-"""Every backend and precision against FP32 PyTorch, on a labelled folder. Exits with 1 if one is out of bounds."""
+"""Every backend and precision against FP32 PyTorch, on a labelled folder.
+
+Exits with 1 if one is out of bounds.
+"""
 
 import argparse
 import sys
@@ -111,7 +114,8 @@ def main() -> None:
         for row in rows
     ]
     show(
-        f"Against PyTorch, whose IoU is {pooled.iou:.4f}. A CPU computes most of an FP16 graph in FP32.",
+        f"Against PyTorch, whose IoU is {pooled.iou:.4f}. "
+        "A CPU computes most of an FP16 graph in FP32.",
         list(rows[0]),
         lines,
     )

@@ -161,7 +161,8 @@ def remote(scratch: Path) -> Rows:
         local = infer(cog, "--aoi", aoi)
         server.sent = 0
         fetched = infer(f"{server.url}/cog.tif", "--aoi", aoi)
-        note = f"{fetched.seconds / local.seconds:.2f}× local; {server.sent / touched:.2f}× its blocks' bytes"
+        slower, more = fetched.seconds / local.seconds, server.sent / touched
+        note = f"{slower:.2f}× the local time; {more:.2f}× the bytes of its blocks"
         yield f"--aoi of {side:,}² at a URL 50 ms away", fetched, note
     server.close()
 

@@ -1,7 +1,7 @@
 """Steps a second of `dasam train`, the share spent waiting for data, and peak memory.
 
-On a GPU, the `paper` preset also runs as a plain FP16 PyTorch loop: transformers' own attention, no gradient
-checkpointing, and the largest batch that then fits.
+On a GPU, the `paper` preset also runs as a plain FP16 PyTorch loop: transformers' own attention,
+no gradient checkpointing, and the largest batch that then fits.
 """
 
 import argparse
@@ -23,7 +23,7 @@ WARM_UP = 2  # steps: one of each kind, which a GPU then replays
 
 
 def make_plain(trainer: Trainer) -> None:
-    """Each block becomes transformers' own forward pass, with the adapters hooked around its attention."""
+    """Each block becomes transformers' own forward pass, with the adapters hooked on."""
     for block in trainer.model.modules():
         if isinstance(block, ViTBlock):
             block.sam.layer_norm1.register_forward_hook(

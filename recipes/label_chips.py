@@ -19,7 +19,7 @@ AS_IT_IS = ReadOptions(cloud_mask=False)
 
 
 def beach_labels(rgb: np.ndarray) -> np.ndarray:
-    """By colour, since the model takes surf for land: the sea is greener than it is red, and sand is redder."""
+    """By colour, since the model takes surf for land: the sea is greener, and sand is redder."""
     smooth = np.asarray(Image.fromarray(rgb).filter(ImageFilter.GaussianBlur(4)), np.int16)
     green = smooth[..., 1] - smooth[..., 0]
     return np.select([green > 4, green < -3], [WATER, DRY], UNOBSERVED).astype(np.uint8)

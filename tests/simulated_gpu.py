@@ -1,7 +1,8 @@
 """A simulated CUDA driver and TensorRT runtime, which run the real graphs on the CPU.
 
-Work on a stream is done only when something waits for it, so a result read too early is stale, and an input
-changed too early is noticed. Every call is checked against the signature of the installed bindings.
+Work on a stream is done only when something waits for it, so a result read too early is stale,
+and an input changed too early is noticed.
+Every call is checked against the signature of the installed bindings.
 """
 
 import ctypes

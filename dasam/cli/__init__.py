@@ -16,8 +16,12 @@ TRAIN_EXTRA = {
     "onnx_ir",
     "onnxscript",
     "pydantic",
+    "safetensors",
+    "scipy",
+    "tomli",
+    "torch",
+    "transformers",
 }
-TRAIN_EXTRA |= {"safetensors", "tomli", "torch", "transformers"}
 
 app = new_app("Train, evaluate and export DASAM. To map water, use dasam-rt.")
 for command in (train, evaluate, export):

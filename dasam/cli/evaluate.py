@@ -90,7 +90,8 @@ def evaluate(
             ):
                 evaluation.add(scored)
         say(
-            f"{name}: {len(examples)} images on {candidate.segmenter.backend.name}; {examples[0].labels}"
+            f"{name}: {len(examples)} images on {candidate.segmenter.backend.name}; "
+            f"{examples[0].labels}"
         )
         show(evaluation.figures(), scoring.METRICS)
         if out:
@@ -101,7 +102,8 @@ def evaluate(
 def show(figures: dict[str, Any], metrics: tuple[str, ...]) -> None:
     if seen := figures["trained_on"]:
         say(
-            f"  The model was trained on {seen} of these {figures['images']} images, which flatters it."
+            f"  The model was trained on {seen} of these {figures['images']} images, "
+            "which flatters it."
         )
     columns = {
         "pooled": "pooled (95% interval)",

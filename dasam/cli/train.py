@@ -101,7 +101,8 @@ def carry_out(trainer: "Trainer") -> None:
     if main:
         preset = trainer.settings.model.preset
         say(
-            f"Training the {preset} preset on {trainer.accelerator.device}, into {trainer.run.folder}"
+            f"Training the {preset} preset on {trainer.accelerator.device}, "
+            f"into {trainer.run.folder}"
         )
         say(
             "\n".join(
@@ -117,7 +118,8 @@ def carry_out(trainer: "Trainer") -> None:
             bar.update(task, completed=row["step"], description=loss)
             if main and "validation" in row:
                 say(
-                    f"Step {row['step']}{'' if 'score' in row else ' (SegFormer alone)'}: {figures_text(row)}"
+                    f"Step {row['step']}{'' if 'score' in row else ' (SegFormer alone)'}: "
+                    f"{figures_text(row)}"
                 )
     if main:
         say(conclusion(trainer))

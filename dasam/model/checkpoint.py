@@ -30,10 +30,8 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["dasam"])
-            version, tensors = (
-                header["format"],
-                {name: file.get_tensor(name) for name in file.keys()},
-            )  # noqa: SIM118
+            version = header["format"]
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, KeyError, ValueError) as error:
         raise ModelError(
             f"{path} is not a DASAM checkpoint, or is damaged ({first_line(error)})."
@@ -85,7 +83,10 @@ def without_optimizer(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tenso
 
 
 def added_in_format_2() -> dict[str, torch.Tensor]:
-    """An untrained colour match, which changes no result. Seeded, so that a checkpoint keeps one identity."""
+    """An untrained colour match, which changes no result.
+
+    Seeded, so that a checkpoint keeps one identity.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return ColourMatch().state_dict(prefix="decoder.detail.match.")

@@ -55,7 +55,8 @@ class ModelConfig:
         if self.segformer == "scratch":
             return []
         return [
-            f"SegFormer starts from {self.segformer}. NVIDIA's mit-b0 weights are for non-commercial use only."
+            f"SegFormer starts from {self.segformer}. "
+            "NVIDIA's mit-b0 weights are for non-commercial use only."
         ]
 
     @property

@@ -1,4 +1,4 @@
-"""The third graph: SAM's prompt encoder and mask decoder (equation 6), for the single-mask output."""
+"""The third graph: SAM's prompt encoder and mask decoder (equation 6), for one mask."""
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,8 @@ class Decoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.prompts = PromptEncoder(config)
-        # Output tokens: SAM 2's object score, the IoU token, four mask tokens. They attend to each other,
+        # Output tokens: SAM 2's object score, the IoU token, four mask tokens. They attend to each
+        # other,
         # so all stay although only the first mask token is read.
         self.tokens = nn.Parameter(torch.zeros(6 if config.compact else 5, 256))
         self.mask_token = len(self.tokens) - 4
@@ -40,7 +41,10 @@ class Decoder(nn.Module):
         fine4: Tensor | None = None,
         pixels: Tensor | None = None,
     ) -> Tensor:
-        """Logits (B, H, W). `compact` also takes the features at strides 8 and 4, and the pixels."""
+        """Logits (B, H, W).
+
+        `compact` also takes the features at strides 8 and 4, and the pixels.
+        """
         batch, _, height, width = embedding.shape
         sparse, dense = self.prompts(coarse, points, labels)
         tokens = torch.cat([self.tokens.expand(batch, -1, -1), sparse], dim=1)[:, None]

@@ -24,7 +24,7 @@ class DetailHead(nn.Module):
         self.match = ColourMatch()
 
     def forward(self, pixels: Tensor, features: Tensor, logits: Tensor) -> Tensor:
-        """Enlarges SAM's `logits` from stride 8, and corrects them from the pixels and SAM's `features`."""
+        """Enlarges SAM's `logits` from stride 8, and corrects them by the pixels and `features`."""
         image = self.normalise(pixels)
         at2 = self.down2(image)
         joined = torch.cat([features, logits], dim=1).contiguous(memory_format=torch.channels_last)

@@ -1,4 +1,4 @@
-"""PyTorch at its fastest on a GPU: half weights, CUDA graphs, pinned memory, and perhaps compiled."""
+"""PyTorch on a GPU: half weights, CUDA graphs, pinned memory, and perhaps compiled."""
 
 import logging
 import os
@@ -156,9 +156,8 @@ class GraphedBackend(DeviceBackend):
     def compile(self) -> None:
         logging.getLogger("dasam").info("Compiling the model, which takes about a minute.")
         self.compile_after = np.inf
-        torch._dynamo.config.recompile_limit = (
-            64  # there is a graph for each size of tile and batch
-        )
+        # There is a graph for each size of tile and batch.
+        torch._dynamo.config.recompile_limit = 64
         self.modules = [torch.compile(module, dynamic=False) for module in self.modules]
         self.captured = {}
         verify(self, self.bundle)

@@ -35,13 +35,14 @@ class HieraBlock(AdaptedBlock):
 
 
 class Hiera(nn.Module):
-    """Gives the embedding at stride 16, and the features at strides 8 and 4 that SAM 2's decoder adds."""
+    """Gives the embedding at stride 16, and features at strides 8 and 4 for the decoder."""
 
     spread: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        # A tile is about one of stage 3's windows, so that stage attends to all of it and nothing is padded.
+        # A tile is about one of stage 3's windows, so that stage attends to all of it and nothing
+        # is padded.
         shape = Sam2HieraDetConfig(global_attention_blocks=list(range(4, 10)))
         self.patches = nn.Conv2d(3, 96, 7, stride=4, padding=3).requires_grad_(False)
         self.pos_embed = nn.Parameter(torch.zeros(1, 96, 7, 7), requires_grad=False)
@@ -59,8 +60,9 @@ class Hiera(nn.Module):
         self.register_buffer("spread", bicubic, persistent=False)
 
     def positions(self, height: int, width: int) -> Tensor:
-        """The corner of SAM's 1024² position embedding, so that a step in it is the same for every tile size."""
-        # Indexing would export as GatherND, which OpenVINO cannot fold: its streams then race to compute a constant.
+        """The corner of SAM's 1024² position embedding, so that any tile has its scale."""
+        # Indexing would export as GatherND, which OpenVINO cannot fold: its streams then race to
+        # compute a constant.
         rows, columns = (
             self.spread.index_select(0, torch.arange(n, device=self.spread.device))
             for n in (height, width)

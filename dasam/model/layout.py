@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class Normalise(nn.Module):
-    """uint8 (B, H, W, 3) to the float (B, 3, H / shrink, W / shrink) that SAM and SegFormer were trained on."""
+    """uint8 (B, H, W, 3) to the float (B, 3, H / shrink, W / shrink) that SAM takes."""
 
     mean: Tensor
     gain: Tensor
@@ -24,9 +24,8 @@ class Normalise(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
-        image = pixels.to(self.mean.dtype).permute(
-            0, 3, 1, 2
-        )  # cast first: TensorRT cannot transpose uint8
+        # Cast first: TensorRT cannot transpose uint8.
+        image = pixels.to(self.mean.dtype).permute(0, 3, 1, 2)
         if self.shrink > 1:
             image = F.avg_pool2d(image, self.shrink)
         return (image - self.mean) * self.gain

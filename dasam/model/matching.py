@@ -1,4 +1,4 @@
-"""Finds more of a tile's water by its colour: a stream too narrow for SAM looks like the lake that it feeds."""
+"""Finds more water by its colour: a stream too narrow for SAM looks like the lake that it feeds."""
 
 import torch
 import torch.nn.functional as F

@@ -17,9 +17,8 @@ from dasam.model.segformer import SegFormer
 from dasam_rt.prompts import sample_prompts
 from dasam_rt.stages import Stage
 
-Prompter = Callable[
-    [Tensor], tuple[Tensor, Tensor, Tensor]
-]  # coarse logits to mask, points and labels
+# Coarse logits to mask, points and labels.
+Prompter = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 def fixed_prompts(coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -70,7 +69,7 @@ class DASAM(nn.Module):
         )
 
     def checkpoint_gradients(self) -> None:
-        """Recompute the encoders' activations in the backward pass, so that the whole batch fits."""
+        """Recompute the encoders' activations in the backward pass, so that a batch fits."""
         for module in (*self.encoder.backbone.blocks, self.segformer.backbone):
             module.forward = partial(checkpoint, module.forward, use_reentrant=False)
 

@@ -26,7 +26,10 @@ class PromptEncoder(nn.Module):
         self.no_mask_embed = None if config.mask else nn.Embedding(1, 256)
 
     def position(self, xy: Tensor) -> Tensor:
-        """Fourier features of points in the unit square. No matrix product, so autocast leaves it in FP32."""
+        """Fourier features of points in the unit square.
+
+        No matrix product, so autocast leaves it in FP32.
+        """
         xy = (2 * xy - 1) * (2 * math.pi)
         angles = xy[..., :1] * self.frequencies[0] + xy[..., 1:] * self.frequencies[1]
         return torch.cat([angles.sin(), angles.cos()], dim=-1)

@@ -10,12 +10,12 @@ from dasam.model.layout import Normalise, enlarge
 class SegFormer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        shape = SegformerConfig(
-            drop_path_rate=0.0, attn_implementation="sdpa"
-        )  # the defaults are B0
+        # The defaults are B0.
+        shape = SegformerConfig(drop_path_rate=0.0, attn_implementation="sdpa")
         self.normalise = Normalise(config.shrink)
         self.backbone = SegformerModel(shape)
-        # SegFormer's head projects, enlarges, joins and projects again. All are linear: one projection a stage.
+        # SegFormer's head projects, enlarges, joins and projects again. All are linear: one
+        # projection a stage.
         self.project = nn.ModuleList(
             nn.Conv2d(size, config.head_width, 1, bias=False) for size in shape.hidden_sizes
         )
@@ -24,7 +24,7 @@ class SegFormer(nn.Module):
         )
 
     def forward(self, pixels: Tensor, masks: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """uint8 (B, H, W, 3) to coarse logits at stride 4 (of the first `masks`), and stages 3 and 4."""
+        """Coarse logits at stride 4 (of the first `masks`), and stages 3 and 4."""
         stages = self.backbone(self.normalise(pixels), output_hidden_states=True).hidden_states
         wanted = stages if masks is None else [stage[:masks] for stage in stages]
         merged = self.project[0](wanted[0])

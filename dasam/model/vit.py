@@ -14,7 +14,7 @@ from dasam.model.layout import from_windows, join_heads, split_heads, to_windows
 def relative_bias(
     q: Tensor, table_rows: Tensor, table_columns: Tensor, side: int
 ) -> tuple[Tensor, Tensor]:
-    """Each query's bias towards every row and every column of keys: twice (N, heads, side², side)."""
+    """Each query's bias towards each row and column of keys: twice (N, heads, side², side)."""
     steps = torch.arange(side, device=q.device)
     offsets = steps[:, None] - steps + side - 1
     grid = q.reshape(-1, side, side, q.shape[-1])
@@ -33,16 +33,18 @@ def attend_masked(q: Tensor, k: Tensor, v: Tensor, rows: Tensor, columns: Tensor
 
 
 def attend_folded(q: Tensor, k: Tensor, v: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """The same result with the bias as extra channels of q and k. A GPU then needs no memory for a mask."""
+    """The same result with the bias as extra channels of q and k.
+
+    A GPU then needs no memory for a mask.
+    """
     side, width = rows.shape[-1], q.shape[-1]
     index, steps = (
         torch.arange(side * side, device=q.device)[:, None],
         torch.arange(side, device=q.device),
     )
     place = torch.cat([index // side == steps, index % side == steps], dim=1).to(k.dtype)
-    spare = (
-        -(width + 2 * side) % 16
-    )  # fused kernels want one head size, a multiple of 16, for q, k and v
+    # Fused kernels want one head size, a multiple of 16, for q, k and v.
+    spare = -(width + 2 * side) % 16
     q = F.pad(torch.cat([q * width**-0.5, rows, columns], dim=-1), (0, spare))
     k = F.pad(k, (0, 2 * side + spare)) + F.pad(place, (width, spare))
     return F.scaled_dot_product_attention(q, k, F.pad(v, (0, 2 * side + spare)), scale=1.0)[
@@ -57,7 +59,8 @@ class ViTBlock(AdaptedBlock):
         sam, side = self.sam, x.shape[1]
         window, heads = sam.window_size, sam.attn.num_attention_heads
         padding = -side % window if window else 0
-        # SAM pads its tokens with zeros, whose q, k and v are the bias: so multiply first and pad after.
+        # SAM pads its tokens with zeros, whose q, k and v are the bias: so multiply first and pad
+        # after.
         qkv = F.linear(self.before(sam.layer_norm1(x)), sam.attn.qkv.weight)
         if padding:
             qkv = F.pad(qkv, (0, 0, 0, padding, 0, padding))

@@ -32,7 +32,10 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """A dataset for PyTorch's loader. Its keys are a step, and one process's places in the batch."""
+    """A dataset for PyTorch's loader.
+
+    Its keys are a step, and one process's places in the batch.
+    """
 
     def __init__(self, sampler: Sampler, recipe: Recipe) -> None:
         self.sampler = sampler

@@ -1,4 +1,4 @@
-"""Scoring a model on labelled images, through the runtime's own pipeline: what `dasam evaluate` does."""
+"""Scoring a model on labelled images, through the runtime's pipeline: `dasam evaluate`."""
 
 import json
 import math
@@ -142,14 +142,17 @@ class LabelRows:
 
 
 def resampled(counts: np.ndarray) -> list[Confusion]:
-    """`counts` (images, 4) pooled over images drawn with replacement. The draws depend only on their number."""
+    """`counts` (images, 4) pooled over images drawn with replacement.
+
+    The draws depend only on their number.
+    """
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
     return [Confusion(*counts[draw].sum(axis=0).tolist()) for draw in draws]
 
 
 def estimates(counts: np.ndarray) -> dict[str, dict[str, float | None]]:
-    """Each metric of the pooled `counts` (images, 4), with its 95% interval over resampled images."""
+    """Each metric of the pooled `counts` (images, 4), with its 95% interval over images."""
     pooled, samples, found = Confusion(*counts.sum(axis=0).tolist()), resampled(counts), {}
     for name in METRICS:
         values = [value for sample in samples if not math.isnan(value := getattr(sample, name))]

@@ -53,7 +53,8 @@ class Trainer:
         processes = self.accelerator.num_processes
         if self.recipe.batch % processes:
             raise UsageError(
-                f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. Set --batch."
+                f"A batch of {self.recipe.batch} cannot be shared by {processes} processes. "
+                "Set --batch."
             )
         cores = usable_cores() // processes
         self.workers = max(min(cores, 1), cores - 2) if gpu else cores // 4
@@ -110,9 +111,8 @@ class Trainer:
                 self.workers, forked=multiprocessing.get_start_method() == "fork"
             )
         pin = self.accelerator.device.type == "cuda"
-        return DataLoader(
-            self.source, None, sampler=orders, num_workers=self.workers, pin_memory=pin
-        )  # type: ignore[arg-type]
+        source: Any = self.source
+        return DataLoader(source, None, sampler=orders, num_workers=self.workers, pin_memory=pin)
 
     def validation(self, model: DASAM, coarse_only: bool = False) -> Validation:
         for buffer in model.buffers():  # every process scores the model that is saved

@@ -1,4 +1,7 @@
-"""The paper's losses (equations 10 to 15). Each is of the whole batch, however many processes share it."""
+"""The paper's losses (equations 10 to 15).
+
+Each is of the whole batch, however many processes share it.
+"""
 
 import torch
 import torch.distributed as dist
@@ -26,7 +29,7 @@ class SumOverProcesses(torch.autograd.Function):
 
 
 def everywhere(value: Tensor) -> Tensor:
-    """`value` from every process, stacked, with its gradient: `accelerator.gather` would drop that."""
+    """`value` from every process, stacked, with the gradient that `gather` would drop."""
     if not dist.is_initialized():
         return value[None]
     slots = [

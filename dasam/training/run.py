@@ -101,12 +101,13 @@ class Run:
                 else "with other settings"
             )
             raise UsageError(
-                f"{self.folder} holds a run {what}. Choose another -o, or start afresh with --overwrite."
+                f"{self.folder} holds a run {what}. "
+                "Choose another -o, or start afresh with --overwrite."
             )
         self.files.claim([SETTINGS, METRICS, CURVES, PREDICTIONS, BEST, RESUME], overwrite)
 
     def continues_the_last_version(self, folder: Path, settings: Settings) -> bool:
-        """Whether `folder` is what 0.3.0 made of the same command, and no file of its data is newer."""
+        """Whether `folder` is what 0.3.0 made of this command, and none of its data is newer."""
         if (
             not is_of_the_last_version(folder)
             or settings_in(folder) != settings.as_the_last_version

@@ -67,7 +67,8 @@ class Recipe:
     wrong_prompts: Share = 0.2
     freeze_norm: Share = 0  # the share of the steps, at the end, with batch norm as it is in use
     average_steps: Count = 1  # the checkpoint is a running mean of the weights of about so many
-    # In a fine-tuning: the weight of the loss for straying from the starting model on other imagery.
+    # In a fine-tuning: the weight of the loss for straying from the starting model on other
+    # imagery.
     remember: Weight = 0
     gradient_checkpointing: bool = False
     precision: Literal["auto", "fp16", "bf16", "no"] = "auto"

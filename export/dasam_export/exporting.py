@@ -146,7 +146,8 @@ def write_bundle(model: DASAM, source: str, folder: Path, options: ExportOptions
     )
     if not all(np.isfinite(tensors["logits"]).all() for tensors in references):
         raise ModelError(
-            f"{source} gives values that are not numbers, so its training failed. Nothing was written."
+            f"{source} gives values that are not numbers, so its training failed. "
+            "Nothing was written."
         )
     if options.int8 and options.tiles:
         int8.check_tiles(unseen, options.tiles)

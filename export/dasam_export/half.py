@@ -1,4 +1,7 @@
-"""FP16 graphs. TensorRT's networks are strongly typed, so the precision of every operation is set here."""
+"""FP16 graphs.
+
+TensorRT's networks are strongly typed, so the precision of every operation is set here.
+"""
 
 import math
 import re
@@ -13,7 +16,8 @@ from dasam_rt.stages import Tensors
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LIMIT = 65504 / 8  # FP16's largest value, with room for tiles unlike those measured
-SHARP = 1024  # above this FP16 has only whole numbers, so such attention stays in FP32 from its q and k projections on
+# Above this FP16 has only whole numbers, so such attention stays in FP32 from q and k on.
+SHARP = 1024
 NARROW = 256  # the width of SAM's decoder, which has such attention
 # A small variance has no FP16 value, and the other two set their own type.
 ALWAYS_FLOAT = {"BatchNormalization", "Range", "Cast"}
@@ -68,7 +72,7 @@ def measure_peaks(model: ir.Model, examples: list[Tensors], scratch: Path) -> di
 
 
 def feeding(nodes: list[ir.Node], as_far_as: str = "") -> set[ir.Node]:
-    """`nodes` and the float operations that lead to them, back to the nearest of the type `as_far_as`."""
+    """`nodes` and the float operations that lead to them, back to one of the type `as_far_as`."""
     found, pending = set(nodes), list(nodes)
     while pending:
         for value in pending.pop().inputs:
@@ -84,7 +88,7 @@ def feeding(nodes: list[ir.Node], as_far_as: str = "") -> set[ir.Node]:
 
 
 def needing_float(model: ir.Model, peaks: dict[str, float]) -> set[ir.Node]:
-    """Operations on values near FP16's limit, and those whose results need more digits than FP16 has."""
+    """Operations on values near FP16's limit, and those that need more digits than it has."""
 
     def large(value: ir.Value | None, limit: float = LIMIT) -> bool:
         return value is not None and not peaks.get(str(value.name), 0) < limit
@@ -100,16 +104,15 @@ def needing_float(model: ir.Model, peaks: dict[str, float]) -> set[ir.Node]:
 
     graph = model.graph
     nodes = {node for node in graph if node.op_type in ALWAYS_FLOAT or may_overflow(node)}
-    angles = feeding(
-        [node for node in graph if node.op_type in ("Sin", "Cos")]
-    )  # the Fourier position encoding
+    # The Fourier position encoding.
+    angles = feeding([node for node in graph if node.op_type in ("Sin", "Cos")])
     sharp = [node for node in graph if node.op_type == "Softmax" and large(node.inputs[0], SHARP)]
     scores = [node for node in feeding(sharp, "MatMul") if node.op_type == "MatMul"]
     return nodes | angles | feeding(sharp, "MatMul") | feeding(scores, "MatMul")
 
 
 def spell_out(node: ir.Node, graph: ir.Graph) -> None:
-    """Rewrites a narrow FP32 matrix product as a sum of products: TensorRT-RTX has no FP32 MatMul on a T4."""
+    """A narrow FP32 MatMul as a sum of products: TensorRT-RTX has no such MatMul on a T4."""
     left, right = node.inputs
     if not (
         left

@@ -1,4 +1,7 @@
-"""The encoder in INT8, for processors with 8-bit instructions. The other two graphs would gain nothing."""
+"""The encoder in INT8, for processors with 8-bit instructions.
+
+The other two graphs would gain nothing.
+"""
 
 import logging
 from pathlib import Path
@@ -29,7 +32,8 @@ def check_tiles(references: list[Tensors], folder: Path) -> None:
         )
     if np.mean([np.mean(tensors["logits"] > 0) for tensors in references]) < LEAST_WATER:
         raise InputError(
-            f"The model finds too little water in {folder} to judge INT8 by. Give images with shores."
+            f"The model finds too little water in {folder} to judge INT8 by. "
+            "Give images with shores."
         )
 
 
@@ -51,7 +55,10 @@ def calibrate(encoder: Path, calibration: list[Tensors], folder: Path) -> None:
 
 
 def judge(backend: Backend, stored: Tensors, unseen: list[Tensors]) -> Parity:
-    """Refuses masks of the `unseen` tiles that stray from PyTorch's. The stage errors are of the `stored` tile."""
+    """Refuses masks of the `unseen` tiles that stray from PyTorch's.
+
+    The stage errors are of the `stored` tile.
+    """
     results = backend.run(tensors["pixels"][0] for tensors in unseen)
     found = np.concatenate([logits.ravel() for logits in results]) > 0
     expected = sigmoid(np.concatenate([tensors["logits"].ravel() for tensors in unseen]))
@@ -60,8 +67,10 @@ def judge(backend: Backend, stored: Tensors, unseen: list[Tensors]) -> Parity:
     )
     if not counts.iou >= LEAST_IOU:
         raise ModelError(
-            f"INT8 loses accuracy: its masks have an IoU of {counts.iou:.4f} with PyTorch's, where {LEAST_IOU} is "
-            "needed. Nothing was written. Export without --int8, or give --tiles that are more alike."
+            f"INT8 loses accuracy: its masks have an IoU of {counts.iou:.4f} with PyTorch's, "
+            f"where {LEAST_IOU} is "
+            "needed. Nothing was written. "
+            "Export without --int8, or give --tiles that are more alike."
         )
     logging.getLogger("dasam").info(
         f"INT8's masks have an IoU of {counts.iou:.4f} with PyTorch's, on unseen tiles."

@@ -28,8 +28,10 @@ class Parity:
     def __str__(self) -> str:
         stages = ", ".join(f"{name} {error:.1e}" for name, error in self.stage_errors.items())
         return (
-            f"{self.precision} on {self.backend} {'agrees with' if self.passed else 'DIFFERS from'} PyTorch: "
-            f"{self.agreement:.4%} of pixels, probability within {self.probability_error:.1e}; stage errors {stages}"
+            f"{self.precision} on {self.backend} "
+            f"{'agrees with' if self.passed else 'DIFFERS from'} PyTorch: "
+            f"{self.agreement:.4%} of pixels, probability within {self.probability_error:.1e}; "
+            f"stage errors {stages}"
         )
 
 

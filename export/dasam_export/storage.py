@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-SINGLE_FILE_BYTES = (
-    1 << 28
-)  # larger weights get a file of their own, which a runtime maps instead of copying
+# Larger weights get a file of their own, which a runtime maps instead of copying.
+SINGLE_FILE_BYTES = 1 << 28
 SHARED_SIZE = 256  # a smaller tensor costs less than a pointer to it
 
 
@@ -33,7 +32,7 @@ def offsets(weights: Path) -> dict[bytes, int]:
 
 
 def share_weights(original: ir.Model, weights: Path) -> ir.Model:
-    """A graph that reads from `weights` each tensor which is there exactly, or is there transposed."""
+    """A graph that reads from `weights` each tensor that is there, as it is or transposed."""
     model, found = original.clone(), offsets(weights)
     graph = model.graph
     for name, value in list(graph.initializers.items()):

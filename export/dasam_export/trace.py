@@ -1,7 +1,8 @@
 """The model's three modules as ONNX graphs.
 
 Tracing is slow, and depends only on the network's shape. So a module is traced once into a template
-whose weights are inputs, and each export puts its own weights in. The default shape's templates ship.
+whose weights are inputs, and each export puts its own weights in.
+The templates of the default shape are shipped.
 """
 
 import gzip
@@ -28,9 +29,8 @@ from dasam_rt.stages import Stage, Tensors, spatial_axes
 OPSET = 20
 UNIT = 64  # a compact graph takes any square tile that is a multiple of this
 SHIPPED = Path(__file__).with_name("templates")
-FOLDED_SIZE = (
-    1 << 14
-)  # a larger weight is left as it is stored, so that a packed graph can share it
+# A larger weight is left as it is stored, so that a packed graph can share it.
+FOLDED_SIZE = 1 << 14
 
 
 def quieten() -> None:

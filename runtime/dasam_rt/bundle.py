@@ -105,14 +105,17 @@ class Bundle:
                 raise ModelError(f"{folder / MANIFEST} names {name}, which is outside the bundle.")
             if not (folder / name).is_file() or sha256(folder / name) != checksum:
                 raise ModelError(
-                    f"{folder / name} is missing or has changed (wrong checksum). Copy or export it again."
+                    f"{folder / name} is missing or has changed (wrong checksum). "
+                    "Copy or export it again."
                 )
         if sealed != seal(stored):
             raise ModelError(
-                f"{folder / MANIFEST} has changed since export (wrong checksum). Copy or export it again."
+                f"{folder / MANIFEST} has changed since export (wrong checksum). "
+                "Copy or export it again."
             )
         if version == 1 and manifest.preset == "compact" and "fp16" in manifest.graphs:
-            # Its FP16 decoder takes means over more values than FP16 can count, which fails on a GPU.
+            # Its FP16 decoder takes means over more values than FP16 can count, which fails on a
+            # GPU.
             manifest.graphs["fp16"] = manifest.graphs["fp16"] | {
                 "decoder": manifest.graphs["fp32"]["decoder"]
             }

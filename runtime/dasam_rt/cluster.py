@@ -79,7 +79,10 @@ def segmenter_for(model: Model) -> Segmenter:
 def check_here(
     model: Model, release: str, paths: list[Path], token: Path, gpu: int
 ) -> tuple[str, str]:
-    """Raises if this worker cannot take part. Loads the model, and gives its backend and precision."""
+    """Raises if this worker cannot take part.
+
+    Loads the model, and gives its backend and precision.
+    """
     if version("dasam") != release:
         raise BackendError(f"it has DASAM {version('dasam')}, not {release}")
     if not token.exists() or not os.access(token.parent, os.W_OK):

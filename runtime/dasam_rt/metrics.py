@@ -13,7 +13,10 @@ def ratio(part: float, whole: float) -> float:
 
 @dataclass(frozen=True)
 class Confusion:
-    """Labelled pixels by outcome. Add them to pool images. What the mask did not observe counts as not water."""
+    """Labelled pixels by outcome.
+
+    Add them to pool images. What the mask did not observe counts as not water.
+    """
 
     hit: float = 0
     false: float = 0

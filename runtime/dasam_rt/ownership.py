@@ -52,7 +52,7 @@ def digest(path: Path) -> str:
 
 
 class OwnFiles:
-    """`from_before` tells whether a file with no marker is an untouched one of an earlier version."""
+    """`from_before` tells whether a file with no marker is an earlier version's, untouched."""
 
     def __init__(
         self, folder: Path, from_before: Callable[[Path], bool] = lambda path: False
@@ -93,7 +93,8 @@ class OwnFiles:
             "has been changed since DASAM made it" if self.markers_of(name) else "is not from DASAM"
         )
         return UsageError(
-            f"{self.folder / name} {why}. Move it, choose another -o, or replace it with --overwrite."
+            f"{self.folder / name} {why}. "
+            "Move it, choose another -o, or replace it with --overwrite."
         )
 
     def claim(self, names: Iterable[str], overwrite: bool) -> None:

@@ -57,7 +57,10 @@ class Pixels(NamedTuple):
 
 
 def filled(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """The colours, with the nearest observed one in each hole. A flat fill would look like water."""
+    """The colours, with the nearest observed one in each hole.
+
+    A flat fill would look like water.
+    """
     if valid.all() or not valid.any():
         return rgb
     # The rim of a hole is often mixed with what filled it, so colours come from a little way in.

@@ -1,15 +1,13 @@
 """Point and box prompts from SegFormer's coarse mask."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 DRY, WATER, TOP_LEFT, BOTTOM_RIGHT, ABSENT = range(5)  # SAM's labels; ABSENT is its "not a point"
 POINTS = 4  # three on water and one on land, followed by the box's two corners
-BOX_TRIM = (
-    0.01  # the share of the water left outside each side, so that stray cells cannot move the box
-)
+# The share of the water left outside each side, so that stray cells cannot move the box.
+BOX_TRIM = 0.01
 
 
 @cache
@@ -24,38 +22,27 @@ def extent(weights: np.ndarray) -> np.ndarray:
     return np.interp([BOX_TRIM, 1 - BOX_TRIM], total / total[-1], np.linspace(0, 1, len(total)))
 
 
-def sample_prompts(
-    coarse: np.ndarray, rngs: Sequence[np.random.Generator] = ()
-) -> tuple[np.ndarray, np.ndarray]:
+def sample_prompts(coarse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Logits (B, 1, h, w) to points (B, 6, 2), as x and y from 0 to 1, and their labels (B, 6).
 
-    A point is the cell whose confidence, over an exponential draw, is largest: a sample in proportion to
-    confidence. `rngs` has a generator for each mask. Without it the draws are fixed, and a point moves only if
-    another cell wins.
+    A point is the cell whose confidence, over an exponential draw, is largest: a sample in
+    proportion to confidence. The draws are fixed, so a point moves only if another cell wins.
     """
     batch, _, height, width = coarse.shape
     points = np.zeros((batch, POINTS + 2, 2), np.float32)
     labels = np.full((batch, POINTS + 2), ABSENT, np.int32)
-    for i, logits in enumerate(coarse[:, 0]):
-        race = (
-            rngs[i].standard_exponential((POINTS, logits.size), np.float32)
-            if rngs
-            else fixed_race(logits.size)
-        )
+    race = fixed_race(height * width) + 1e-12
+    for index, logits in enumerate(coarse[:, 0]):
         confidence = np.tanh(logits.astype(np.float32) / 2)  # 2p - 1
         water, dry = np.maximum(confidence, 0), np.maximum(-confidence, 0)
         for slots, weights, label in ((slice(0, 3), water, WATER), (slice(3, 4), dry, DRY)):
             if weights.sum() >= 1:
-                rows, columns = np.divmod(
-                    (weights.ravel() / (race[slots] + 1e-12)).argmax(axis=1), width
-                )
-                points[i, slots] = np.stack(
-                    [(columns + 0.5) / width, (rows + 0.5) / height], axis=1
-                )
-                labels[i, slots] = label
-        if labels[i, 0] == WATER:
-            points[i, POINTS:] = np.stack(
-                [extent(water.sum(axis=0)), extent(water.sum(axis=1))], axis=1
-            )
-            labels[i, POINTS:] = TOP_LEFT, BOTTOM_RIGHT
+                rows, columns = np.divmod((weights.ravel() / race[slots]).argmax(axis=1), width)
+                points[index, slots, 0] = (columns + 0.5) / width
+                points[index, slots, 1] = (rows + 0.5) / height
+                labels[index, slots] = label
+        if labels[index, 0] == WATER:
+            points[index, POINTS:, 0] = extent(water.sum(axis=0))
+            points[index, POINTS:, 1] = extent(water.sum(axis=1))
+            labels[index, POINTS:] = TOP_LEFT, BOTTOM_RIGHT
     return points, labels

@@ -52,9 +52,8 @@ def test_train_export_and_infer_follow_each_other(command, labelled, monkeypatch
 def test_both_presets_give_valid_graphs_that_match_pytorch(paper_bundle, precision):
     for bundle in (paper_bundle, Bundle.open()):
         verify(OnnxRuntimeBackend(bundle, precision=precision), bundle)
-        for index in range(
-            3
-        ):  # OpenVINO cannot fold it, and its streams then race to compute a constant
+        # OpenVINO cannot fold it, and its streams then race to compute a constant.
+        for index in range(3):
             assert all(
                 node.op_type != "GatherND" for node in ir.load(bundle.graph(precision, index)).graph
             )

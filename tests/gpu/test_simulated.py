@@ -72,9 +72,8 @@ def test_tensorrt_equals_the_cpu_with_buffers_made_once(machine, bundle, captura
         calls["cuGraphLaunch"] == 12 * capturable
         and not calls["cuMemAlloc"] + calls["cuMemAllocHost"]
     )
-    assert sum(machine.driver.to_host) == 9 * 4 * (
-        128**2 + 32**2
-    )  # only the coarse mask and the logits come back
+    # Only the coarse mask and the logits come back.
+    assert sum(machine.driver.to_host) == 9 * 4 * (128**2 + 32**2)
     next(segmenter.backend.run([RGB[:128, :128]] * 5))  # abandoned with a batch in flight
     np.testing.assert_allclose(segmenter.probability(RGB), expected, atol=2e-3)
     segmenter.backend.close()

@@ -14,7 +14,8 @@ def test_every_baseline_trains_and_a_second_run_repeats_nothing(
     shape = ResNetConfig(layer_type="basic", depths=[1] * 4, hidden_sizes=[64, 128, 256, 512])
     ResNetModel(shape).save_pretrained(tmp_path / "resnet")
     monkeypatch.setattr("baselines.RESNET", str(tmp_path / "resnet"))
-    flags = f"--group baselines --steps 2 --batch 2 --crop 64 -o {tmp_path} --json {tmp_path / 'all.json'}"
+    flags = f"--group baselines --steps 2 --batch 2 --crop 64 -o {tmp_path}"
+    flags += f" --json {tmp_path / 'all.json'}"
     monkeypatch.setattr(sys, "argv", ["ablation.py", "--train", str(labelled), *flags.split()])
     ablation.main()
     first = json.loads((tmp_path / "all.json").read_text())["results"]

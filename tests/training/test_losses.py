@@ -7,8 +7,10 @@ import torch
 from dasam.model.network import Output
 from dasam.training.augment.style import restyle, turn_hue
 from dasam.training.losses import disagreement, focal_and_dice, info_nce, losses, pair_shift
+from dasam.training.prompting import random_prompts
 from dasam.training.schedule import schedule
 from dasam.training.settings import Recipe, resolve
+from dasam_rt.prompts import sample_prompts
 
 LOGITS = torch.tensor([[[0.8, 0.4], [0.1, 0.99]]]).logit()
 LABELS = torch.tensor([[[1, 1], [0, 255]]])
@@ -67,3 +69,17 @@ def test_two_crops_disagree_only_about_the_ground_that_they_share():
     pair[0, :shift] = 9
     assert disagreement(pair) == 0
     assert disagreement(pair * torch.tensor([1, -1])[:, None, None]) > 0.7
+
+
+def test_random_prompts_follow_the_rules_of_the_fixed_ones():
+    coarse = torch.full((20, 1, 40, 50), -6.0)
+    coarse[1:, :, 10:30, 5:25] = 6
+    draws = torch.rand(20, 5, generator=torch.Generator().manual_seed(0))
+    _, points, labels = random_prompts(coarse, draws, wrong=0)
+    fixed_points, fixed_labels = sample_prompts(coarse.numpy())
+    assert labels.tolist() == fixed_labels.tolist()
+    torch.testing.assert_close(
+        points[:, 4:], torch.from_numpy(fixed_points[:, 4:]), atol=0.015, rtol=0
+    )
+    under = coarse[1, 0, (points[1:, :4, 1] * 40).long(), (points[1:, :4, 0] * 50).long()]
+    assert (under.sign() == torch.tensor([1, 1, 1, -1])).all() and len(points[:, 0].unique()) > 10

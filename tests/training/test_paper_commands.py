@@ -15,7 +15,7 @@ COMMANDS = re.findall(
 
 
 def write_stand_ins():
-    """Two GID scenes with five wet tiles of six, and a remainder; ten GLH-water scenes of four tiles."""
+    """Two GID scenes with five wet tiles of six, and ten GLH-water scenes of four tiles."""
     for folder in (
         "GID/image_NirRGB",
         "GID/label_5classes",

@@ -55,7 +55,8 @@ def test_frozen_weights_stay_and_all_others_get_a_gradient(trainer, preset):
         if frozen:
             assert torch.equal(value, before[name]), name
         elif "k_proj.bias" not in name:  # softmax ignores what is added to every key
-            # At this size SegFormer has one key in each stage, so its queries and keys decide nothing.
+            # At this size SegFormer has one key in each stage, so its queries and keys decide
+            # nothing.
             assert value.grad is not None and (
                 value.grad.any() or (preset == "compact" and "attention" in name)
             ), name

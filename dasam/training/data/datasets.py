@@ -37,7 +37,8 @@ class Dataset:
             train, val = (
                 sum(sum(piece.counts) for piece in part) for part in (self.train, self.val)
             )
-            return f"{self.name}: {train:,} pixels to train on, {val:,} in other blocks to validate; {labels}"
+            split = f"{train:,} pixels to train on, {val:,} in other blocks to validate"
+            return f"{self.name}: {split}; {labels}"
         train, val = (len({piece.example for piece in part}) for part in (self.train, self.val))
         return f"{self.name}: {train} images to train on, {val} to validate; {labels}"
 
@@ -51,7 +52,8 @@ def total(pieces: list[Piece]) -> Counts:
 def check_overlap(name: str, pieces: list[Piece]) -> None:
     if not pieces:
         raise InputError(
-            f"No label of {name} lies over the imagery. Check that both are of one place, in their true "
+            f"No label of {name} lies over the imagery. "
+            "Check that both are of one place, in their true "
             "coordinate systems."
         )
 

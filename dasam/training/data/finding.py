@@ -134,7 +134,8 @@ class Finder:
         ]
         if not chips:
             raise InputError(
-                f"{folder} needs images/ and masks/, or train/ and val/ that hold those, or chips in dry/ "
+                f"{folder} needs images/ and masks/, or train/ and val/ that hold those, "
+                "or chips in dry/ "
                 "and water/. For other layouts, use --images and --masks."
             )
         return [

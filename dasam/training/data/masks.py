@@ -93,7 +93,8 @@ def parse_water(text: str) -> tuple[int, ...]:
         values = ()
     if len(values) not in (1, 3):
         raise UsageError(
-            f"--water takes a class such as 5, or a colour such as 0,0,255 or #0000ff, not '{text}'."
+            "--water takes a class such as 5, or a colour such as 0,0,255 or #0000ff, "
+            f"not '{text}'."
         )
     return values
 
@@ -171,7 +172,8 @@ class Contents:
                 and 0 < drawn.classes.max() <= 3
             ):
                 raise InputError(
-                    f"{path} is a JPEG of 0 and 1, which JPEG does not keep apart. Save the masks as PNG."
+                    f"{path} is a JPEG of 0 and 1, which JPEG does not keep apart. "
+                    "Save the masks as PNG."
                 )
         kinds = {frozenset(("0", "255")): WHITE_IS_WATER, frozenset(("0", "1")): ONE_IS_WATER}
         return cls(path, values, kinds.get(frozenset(values)) if two_tone else None, has_named)
@@ -198,7 +200,8 @@ def shared_convention(files: list[Contents]) -> Convention:
     )
     if not shows_all_three and (without or totals["1"] <= STRAY_SHARE * totals["255"]):
         raise InputError(
-            f"{with_one} holds 1 and {without or 'also'} 255, so either could be the water. Save all masks "
+            f"{with_one} holds 1 and {without or 'also'} 255, so either could be the water. "
+            "Save all masks "
             "alike, or say which with --water 1, --water 255, or both."
         )
     return ONE_IS_WATER
@@ -215,7 +218,8 @@ def conventions(paths: Iterable[Path], water: Iterable[str] = ()) -> dict[Path, 
     values = {value for file in files for value in file.values}
     if not any(file.has_named for file in files):
         raise InputError(
-            f"No mask in {files[0].path.parent} holds the value given to --water. They hold: {listed(values)}."
+            f"No mask in {files[0].path.parent} holds the value given to --water. "
+            f"They hold: {listed(values)}."
         )
     spare = "255" in values and len(values) > 2 and (255,) not in named.water
     return {file.path: Convention(named.water, 255 if spare else None) for file in files}

@@ -60,11 +60,13 @@ class Drawing:
         features = Features.read(path, layer="water")
         fields = {name.casefold(): values for name, values in features.fields.items()}
         stated = fields.get((field or "class").casefold())
-        is_result = RESULT_FIELDS <= fields.keys() and not area
+        is_result = fields.keys() >= RESULT_FIELDS and not area
         if stated is None and (field or not (area or is_result)):
             raise UsageError(
-                f"{path} has no field '{field or 'class'}' (it has: {', '.join(features.fields) or 'none'}). Name the "
-                "one that says water or dry with --label-field, or give --labelled-area if all are water."
+                f"{path} has no field '{field or 'class'}' (it has: "
+                f"{', '.join(features.fields) or 'none'}). Name the "
+                "one that says water or dry with --label-field, "
+                "or give --labelled-area if all are water."
             )
         words = [] if stated is None else [str(value).strip().casefold() for value in stated]
         otherwise = WATER if area or is_result else UNOBSERVED
@@ -75,7 +77,8 @@ class Drawing:
             {word for word, value in zip(words, values, strict=False) if value == UNOBSERVED}
         ):
             logging.getLogger("dasam").warning(
-                f"{np.count_nonzero(values == UNOBSERVED)} polygons of {path} are neither water nor dry "
+                f"{np.count_nonzero(values == UNOBSERVED)} polygons of {path} are neither water "
+                "nor dry "
                 f"({', '.join(others[:8])}), and are left unlabelled."
             )
         return cls(features, values, Features.read(area) if area else None, is_result)

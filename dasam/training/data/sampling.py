@@ -76,7 +76,10 @@ class Sampler:
         self.room = CACHE_BYTES
 
     def share_among(self, workers: int, forked: bool) -> None:
-        """Forked processes share one copy of all the data, if it fits. Or each has part of the room."""
+        """Forked processes share one copy of all the data, if it fits.
+
+        Or each has part of the room.
+        """
         every_piece = [piece for pieces in self.pieces for piece in pieces]
         if forked and 4 * sum(piece.area for piece in every_piece) <= CACHE_BYTES:
             for piece in every_piece:

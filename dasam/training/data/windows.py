@@ -34,7 +34,7 @@ def wettest(labels: np.ndarray, height: int, width: int, rng: Generator) -> Wind
 
 
 def around_water(labels: np.ndarray, height: int, width: int, rng: Generator) -> Window:
-    """As someone would crop a lake: of many windows, the one with most water inside and least on its edge."""
+    """As someone would crop a lake: with much water inside, and little on the edge."""
 
     def fit(window: Window) -> float:
         water = labels[window] == WATER

@@ -65,9 +65,9 @@ def fastest() -> str:
 def open_backend(
     bundle: Bundle, name: str | None = None, batch: int | None = None, precision: str | None = None
 ) -> Backend:
-    """Left out, `name` is the fastest here. One that fails to start is an error, never a slower run.
+    """Left out, `name` is the fastest here. `precision` is for OpenVINO.
 
-    `precision` is for OpenVINO.
+    A backend that fails to start is an error, never a slower run.
     """
     if name is not None and name not in BACKENDS:
         raise UsageError(f"There is no backend '{name}'. Choose from: {', '.join(BACKENDS)}.")

@@ -1,4 +1,7 @@
-"""What a backend is, and the one chain of the three graphs. A new backend needs only `run_stage`."""
+"""What a backend is, and the one chain of the three graphs.
+
+A new backend needs only `run_stage`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator

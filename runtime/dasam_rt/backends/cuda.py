@@ -39,7 +39,8 @@ class Bound:
             )
             if PROVIDER not in session.get_providers():  # it falls back without an error
                 raise BackendError(
-                    "ONNX Runtime could not load CUDA: check the driver, and the CUDA and cuDNN versions"
+                    "ONNX Runtime could not load CUDA: check the driver, "
+                    "and the CUDA and cuDNN versions"
                 )
             binding = session.io_binding()
             for port in session.get_inputs():
@@ -107,7 +108,7 @@ class CudaBackend(DeviceBackend):
 
     @cached_property
     def dimension_names(self) -> list[dict[str, tuple[str, int]]]:
-        """For each graph: the name of each free dimension, and a tensor and an axis that have it."""
+        """For each graph: the name of each free dimension, and a tensor and axis with it."""
         sessions = (open_session(graph, CPU, optimise=False) for graph in self.graphs)
         return [
             {

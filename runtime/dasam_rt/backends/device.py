@@ -1,4 +1,4 @@
-"""An NVIDIA GPU through the CUDA driver API: checked calls, and resources that are all freed on close."""
+"""An NVIDIA GPU through the CUDA driver API: checked calls, and resources freed on close."""
 
 import ctypes
 import os
@@ -32,7 +32,8 @@ class Device:
         supported, needed = cuda("cuDriverGetVersion") // 1000, driver.CUDA_VERSION // 1000
         if supported < needed:
             raise BackendError(
-                f"the NVIDIA driver supports CUDA {supported}, but the installed packages are for CUDA {needed}. "
+                f"the NVIDIA driver supports CUDA {supported}, "
+                f"but the installed packages are for CUDA {needed}. "
                 "Update the driver, or install dasam[tensorrt-cu12] for CUDA 12"
             )
         cuda("cuInit", 0)
@@ -81,7 +82,10 @@ class Device:
         )
 
     def capture(self, stream: Any, enqueue: Callable[[], bool]) -> Any:
-        """What `enqueue` puts on `stream`, as a CUDA graph to launch. None if that work cannot be captured."""
+        """What `enqueue` puts on `stream`, as a CUDA graph to launch.
+
+        None if that work cannot be captured.
+        """
         cuda(
             "cuStreamBeginCapture",
             stream,

@@ -1,4 +1,7 @@
-"""Building TensorRT engines from a bundle's graphs, and keeping them. An engine fits one GPU and one version."""
+"""Building TensorRT engines from a bundle's graphs, and keeping them.
+
+An engine fits one GPU and one version.
+"""
 
 import hashlib
 import json
@@ -51,7 +54,10 @@ def build_engine(
     timing_cache: Path | None = None,
     configure: Callable[[Any], None] | None = None,
 ) -> bytes:
-    """One graph, for inputs of any shape from `least` to `most`. `configure` may change the builder's settings."""
+    """One graph, for inputs of any shape from `least` to `most`.
+
+    `configure` may change the builder's settings.
+    """
     cache = str(timing_cache) if timing_cache and not RTX else None  # TensorRT-RTX times nothing
     try:
         builder, network, parser = polygraphy.network_from_onnx_path(
@@ -75,7 +81,8 @@ def build_engine(
         )
     except PolygraphyException as error:
         raise BackendError(
-            f"{VERSION} could not build {graph.name} at a batch size of {most['pixels'][0]}: {error}"
+            f"{VERSION} could not build {graph.name} at a batch size of {most['pixels'][0]}: "
+            f"{error}"
         ) from error
 
 
@@ -86,7 +93,10 @@ def shape_range(bundle: Bundle, batch: int) -> tuple[Shapes, Shapes]:
 
 
 class EngineStore:
-    """The engines of one bundle for one GPU, version and batch size. Only checked engines are ever stored."""
+    """The engines of one bundle for one GPU, version and batch size.
+
+    Only checked engines are ever stored.
+    """
 
     def __init__(self, bundle: Bundle, gpu: str, batch: int) -> None:
         self.bundle, self.batch = bundle, batch
@@ -130,9 +140,8 @@ class EngineStore:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / "lock"):
-            if (
-                (engines := self.stored()) and engines != first and load(engines)
-            ):  # another process built them
+            # Another process may have built them meanwhile.
+            if (engines := self.stored()) and engines != first and load(engines):
                 return
             others = any(any(folder.parent.glob(f"*/{RECORD}")) for folder in self.folders)
             why = (
@@ -141,7 +150,8 @@ class EngineStore:
                 else ""
             )
             log.info(
-                f"{why}Building engines for {self.built_for['gpu']} with {VERSION}; this happens once."
+                f"{why}Building engines for {self.built_for['gpu']} with {VERSION}; "
+                "this happens once."
             )
             stages, engines = self.bundle.manifest.stages, []
             for index, stage in enumerate(stages):

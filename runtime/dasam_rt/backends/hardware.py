@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def gpu_present() -> bool:
-    """True for a GPU with an old or broken driver too: that must be an error, not a quiet run on the CPU."""
+    """True with a broken driver too: that must be an error, not a quiet run on the CPU."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     windows = Path(os.environ.get("SYSTEMROOT", "C:/Windows")) / "System32/nvcuda.dll"

@@ -30,9 +30,8 @@ def open_session(
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = ERRORS_ONLY
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # three share the cores
+    # Three share the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     for name, size in (sizes or {}).items():

@@ -63,7 +63,8 @@ class OpenVINOBackend(CpuBackend):
         asked = precision or os.environ.get("DASAM_PRECISION", "").lower()
         if asked and asked not in (*self.precisions(), *bundle.manifest.graphs):
             raise UsageError(
-                f"DASAM_PRECISION is {asked}, but here this model has: {', '.join(self.precisions())}."
+                f"DASAM_PRECISION is {asked}, but here this model has: "
+                f"{', '.join(self.precisions())}."
             )
         opener = partial(OpenVINOBackend, bundle, batch)
         self.precision = asked or best_precision(

@@ -43,7 +43,7 @@ def is_plain_resampling(node: Any) -> bool:
 
 
 def resample_by_products(model: Any) -> None:
-    """Its own kernels work on 16 channels at a time, so waste nearly all of their work on so few."""
+    """Its own kernels work on 16 channels at a time, so waste most of their work on so few."""
     for node in filter(is_plain_resampling, model.get_ordered_ops()):
         (*_, height, width), (*_, new_height, new_width) = (
             node.get_input_shape(0),

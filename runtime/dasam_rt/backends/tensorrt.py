@@ -139,19 +139,22 @@ class TensorRTBackend(DeviceBackend):
             )
             if not (shaped and context.set_tensor_address(name, self.buffers[name])):
                 raise BackendError(
-                    f"The {self.stages[index].name} engine does not take `{name}` of {shapes[name]}."
+                    f"The {self.stages[index].name} engine does not take `{name}` of "
+                    f"{shapes[name]}."
                 )
         return context
 
     def launch(self, index: int, shapes: Shapes) -> None:
-        """A full batch replays a CUDA graph. A graph is void once its context changes, so each has its own."""
+        """A full batch replays a CUDA graph.
+
+        A graph is void once its context changes, so each has its own.
+        """
         batch, tile = shapes["pixels"][:2]
         key = index, tile if batch == self.batch else None
         if self.graphs.get(key) is None:
             context = self.bind(index, key, shapes)
-            if not context.execute_async_v3(
-                int(self.compute)
-            ):  # a plain run must also come before a capture
+            # A plain run must also come before a capture.
+            if not context.execute_async_v3(int(self.compute)):
                 raise BackendError(
                     f"The {self.stages[index].name} engine failed at a batch size of {batch}."
                 )
@@ -164,9 +167,8 @@ class TensorRTBackend(DeviceBackend):
             ) or context.is_stream_capturable(int(self.compute))
             enqueue = partial(context.execute_async_v3, int(self.compute))
             self.graphs[key] = self.gpu.capture(self.compute, enqueue) if capturable else None
-        if (
-            self.graphs[key] is not None
-        ):  # a new graph runs too, so that the check of a new engine covers it
+        # A new graph runs too, so that the check of a new engine covers it.
+        if self.graphs[key] is not None:
             cuda("cuGraphLaunch", self.graphs[key], self.compute)
 
     def lane(self, batch: int, tile: int) -> EngineLane:
@@ -178,9 +180,8 @@ class TensorRTBackend(DeviceBackend):
 
     def run(self, tiles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         self.gpu.activate()
-        cuda(
-            "cuStreamSynchronize", self.compute
-        )  # an abandoned run may have left a batch in flight
+        # An abandoned run may have left a batch in flight.
+        cuda("cuStreamSynchronize", self.compute)
         try:
             yield from super().run(tiles)
         except CudaError as error:
@@ -189,9 +190,8 @@ class TensorRTBackend(DeviceBackend):
     def close(self) -> None:
         if self.device:
             device, self.device = self.device, None
-            with suppress(
-                CudaError
-            ):  # after a fault every call fails, and would hide the first error
+            # After a fault every call fails, and would hide the first error.
+            with suppress(CudaError):
                 device.activate()
                 cuda("cuCtxSynchronize")
             for owned in (self.graphs, self.contexts, self.engines):

@@ -48,7 +48,10 @@ def is_accurate(backend: Backend, bundle: Bundle, reference: Tensors) -> bool:
 def best_precision(
     bundle: Bundle, precisions: list[str], open_in: Callable[[str], Backend], kept: Path
 ) -> str:
-    """Of `precisions`, most exact first. Written to `kept`, so that later runs give the same masks."""
+    """Of `precisions`, most exact first.
+
+    Written to `kept`, so that later runs give the same masks.
+    """
     if len(precisions) == 1:
         return precisions[0]
     with suppress(OSError):
@@ -62,7 +65,8 @@ def best_precision(
         if seconds[best] >= LEAST_GAIN * seconds[index] and is_accurate(backend, bundle, reference):
             best = index
     log.info(
-        f"Of {', '.join(precisions)}, the quickest that is accurate on this processor is {precisions[best]}."
+        f"Of {', '.join(precisions)}, "
+        f"the quickest that is accurate on this processor is {precisions[best]}."
     )
     with suppress(OSError):
         write_text(kept, precisions[best])

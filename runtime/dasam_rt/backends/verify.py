@@ -24,7 +24,7 @@ def relative_error(value: np.ndarray, expected: np.ndarray) -> float:
 
 
 def tolerance(bundle: Bundle, precision: str) -> float:
-    """For INT8, a little over the error that export found in the encoder whose masks it accepted."""
+    """For INT8, a little over the error of the encoder whose masks export accepted."""
     least = BF16_TOLERANCE if "bf16" in precision else TOLERANCE
     if "int8" not in precision:
         return least
@@ -59,7 +59,8 @@ def verify(backend: Backend, bundle: Bundle) -> None:
                     if not (error := relative_error(value, reference[name])) <= allowed:
                         raise BackendError(
                             f"its {stage.name} gives a wrong `{name}` for a tile of "
-                            f"{reference['pixels'].shape[1]}, off by {error:.1%} where {allowed:.0%} is allowed"
+                            f"{reference['pixels'].shape[1]}, "
+                            f"off by {error:.1%} where {allowed:.0%} is allowed"
                         )
 
 

@@ -1,4 +1,7 @@
-"""The `dasam-rt` command: one module a subcommand. They import the library only when run, so `--help` is quick."""
+"""The `dasam-rt` command: one module a subcommand.
+
+They import the library only when run, so `--help` is quick.
+"""
 
 import os
 

@@ -51,7 +51,7 @@ def infer(
         bool, given.flag("--dry-run", "List what would be done, and write nothing.")
     ] = False,
 ) -> None:
-    """Write a water mask for each image (0 dry, 1 water, 255 not observed), a summary and a report."""
+    """Write a mask for each image (0 dry, 1 water, 255 not observed), a summary and a report."""
     started = time.monotonic()
 
     from dasam_rt import MapOptions, Run
@@ -118,7 +118,8 @@ def list_plan(run: "Run") -> int:
         tiles += (result.tiles or 0) if result.status == "planned" else 0
         done = " (already done)" if result.status == "skipped" else ""
         say(
-            f"{result.input} -> {result.mask}{done}: bands {result.bands}; stretch {result.stretch}; "
+            f"{result.input} -> {result.mask}{done}: bands {result.bands}; "
+            f"stretch {result.stretch}; "
             f"clouds {result.clouds}; tiles {result.tiles}; infrared {result.infrared}"
         )
     say(

@@ -12,21 +12,17 @@ def info(model: Model = None) -> None:
 
     bundle = Bundle.open(model)
     manifest = bundle.manifest
-    say(
-        f"Model       {bundle}\nFrom        {manifest.source}\nGraphs      {', '.join(manifest.graphs)}"
-    )
-    say(
-        f"Tiles       {', '.join(map(str, manifest.tiling.sizes))}; overlap {manifest.tiling.overlap} or more"
-    )
-    say(
-        "\n".join(
-            [
-                f"Cores       {usable_cores()}",
-                *(f"Notice      {notice}" for notice in manifest.notices),
-                "",
-                "Backends",
-            ]
-        )
-    )
+    sizes = ", ".join(map(str, manifest.tiling.sizes))
+    facts = [
+        ("Model", bundle),
+        ("From", manifest.source),
+        ("Graphs", ", ".join(manifest.graphs)),
+        ("Tiles", f"{sizes}; overlap {manifest.tiling.overlap} or more"),
+        ("Cores", usable_cores()),
+        *(("Notice", notice) for notice in manifest.notices),
+    ]
+    for name, value in facts:
+        say(f"{name:<12}{value}")
+    say("\nBackends")
     for name, state in survey_backends(bundle):
         say(f"  {name:<12}{state}")

@@ -93,7 +93,8 @@ class Features:
         _, south, _, north = shapely.total_bounds(self.polygons)
         if systems.parsed(self.crs).is_geographic and max(-south, north) > 90.001:
             raise InputError(
-                f"{self.path} is marked as degrees, but has a latitude of {max(south, north, key=abs):g}. "
+                f"{self.path} is marked as degrees, "
+                f"but has a latitude of {max(south, north, key=abs):g}. "
                 "Save it with its true coordinate system."
             )
 
@@ -147,7 +148,9 @@ class Features:
             if not len(points):
                 return points
             return np.nan_to_num(
-                np.stack(place.from_crs(*points.T, crs), axis=1), posinf=1e9, neginf=-1e9
+                np.stack(place.from_crs(points[:, 0], points[:, 1], crs), axis=1),
+                posinf=1e9,
+                neginf=-1e9,
             )
 
         straight = place.transform and systems.same(crs, place.crs)
@@ -162,7 +165,8 @@ class Features:
         imagery = (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
         return InputError(
             f"{self.path} lies outside the imagery. It covers "
-            f"{box_text(shapely.total_bounds(self.in_degrees()))}; the imagery covers {box_text(imagery)}."
+            f"{box_text(shapely.total_bounds(self.in_degrees()))}; "
+            f"the imagery covers {box_text(imagery)}."
         )
 
 

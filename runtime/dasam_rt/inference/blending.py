@@ -64,7 +64,10 @@ class Blender:
     def add(
         self, row: int, column: int, pixels: Pixels | None, logits: np.ndarray | None
     ) -> Iterator[Patch]:
-        """Gives what this tile owns. A tile that was not computed has nothing observed or wanted."""
+        """Gives what this tile owns.
+
+        A tile that was not computed has nothing observed or wanted.
+        """
         earlier = self.waiting.pop((row, column), [])
         window, own = self.grid.window(row, column), self.grid.owned(row, column)
         if pixels is None or logits is None:

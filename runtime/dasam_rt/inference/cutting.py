@@ -88,7 +88,7 @@ def cut(window: Window, cells: list[tuple[Window, Future[Pixels]]], grid: Grid) 
 
 
 def model_image(pixels: Pixels, grid: Grid) -> np.ndarray | None:
-    """A whole tile: its holes filled, enlarged if the scene is tiny, and mirrored where that ends."""
+    """A whole tile: its holes filled, enlarged if the scene is tiny, and mirrored beyond it."""
     if not pixels.valid.any():
         return None
     image = filled(pixels.rgb, pixels.valid)

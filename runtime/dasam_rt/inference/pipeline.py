@@ -117,7 +117,10 @@ def blending(
 def stream(
     backend: Backend, jobs: Iterable[Job | Notice], remote: bool = False
 ) -> Iterator[Patch | Between]:
-    """The patches of each job in turn, and then its end. Outside an area of interest there may be none."""
+    """The patches of each job in turn, and then its end.
+
+    Outside an area of interest there may be none.
+    """
     cores = usable_cores()
     order: SimpleQueue[Passed | Between | None] = SimpleQueue()
     with ExitStack() as stack:

@@ -121,14 +121,10 @@ class Segmenter:
             for index in np.ndindex(steps)
         ]
         values = np.stack(planes).reshape(*steps, *cube.place.shape) if steps else planes[0]
-        result = cube.result(values, wanted.unobserved, wanted.name)
-        return (
-            result.transpose(
-                *(dim for dim in getattr(given, "dims", ()) if dim in result.dims), ...
-            )
-            if not hasattr(given, "data_vars")
-            else result
-        )
+        result = cube.result(values, wanted.unobserved.item(), wanted.name)
+        if hasattr(given, "data_vars"):
+            return result
+        return result.transpose(*(dim for dim in given.dims if dim in result.dims))
 
     def at_once(
         self, open_source: Callable[[], Source], whole: Window, options: ReadOptions, wanted: Wanted

@@ -44,7 +44,10 @@ class Axis:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """(tiles, span). A tile counts by the distance from its edge; a pixel's weights sum to 1."""
+        """(tiles, span).
+
+        A tile counts by the distance from its edge; a pixel's weights sum to 1.
+        """
         ramp = np.minimum(np.arange(self.span), np.arange(self.span)[::-1]) + 0.5
         total = np.zeros(self.length)
         for start in self.starts:
@@ -83,7 +86,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Tiling:
-    """The square tiles that a model takes, smallest first, and the least overlap between two of them."""
+    """The square tiles that a model takes, smallest first, and their least overlap."""
 
     sizes: tuple[int, ...]
     overlap: int

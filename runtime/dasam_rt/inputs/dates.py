@@ -16,7 +16,10 @@ TAKEN = re.compile(
 )
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 YEAR = r"(?P<year>19[3-9]\d|20\d\d)"
-MONTH = r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+MONTH = (
+    r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|"
+    r"aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 GAP = r"[-_. /:]"
 # From the most exact. The first kind of which a name has any decides.
@@ -95,5 +98,6 @@ def date_of(found: Input, tags: Mapping[str, str]) -> str:
     if written := dates_in(tags.get("TIFFTAG_DATETIME", "")):
         return written[0]
     raise InputError(
-        f"{found.label} has no date in its metadata or its name. Put one in the name, such as 2024-06-30."
+        f"{found.label} has no date in its metadata or its name. "
+        "Put one in the name, such as 2024-06-30."
     )

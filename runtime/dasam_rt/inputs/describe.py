@@ -98,7 +98,7 @@ def with_nodata(band: Band, by_item: dict[str, Any]) -> Band:
 
 
 def choose_files(found: Input, names: list[str], options: ReadOptions) -> Choice:
-    """`--bands` counts as the sensor does where files are numbered, or else in their listed order."""
+    """`--bands` counts as the sensor does where files are numbered, or else as they are listed."""
     known = by_names(names, found.context)
     numbers = [band_number(name) for name in names]
     if options.bands:
@@ -121,7 +121,8 @@ def choose_files(found: Input, names: list[str], options: ReadOptions) -> Choice
             f"{found.label} lacks the file of its {lacking} band. Download the product again."
         )
     raise InputError(
-        f"{found.label} has the bands {', '.join(names)}, and does not say which are red, green and "
+        f"{found.label} has the bands {', '.join(names)}, and does not say which are red, "
+        "green and "
         "blue. Name them, such as --bands 4,3,2."
     )
 

@@ -18,7 +18,8 @@ from dasam_rt.scene.bands import band_number, by_words, plain
 from dasam_rt.scene.layout import CLOUD_MASKS
 from dasam_rt.scene.raster import FileRaster
 
-BAND = r"(?:SR_|TOA_|[FS]RE_|sur_refl_)?B(?:and)?[_ ]?\d{1,2}A?|red|green|blue|nir(?:0?[89])?|swir(?:16|22|[12])?"
+NUMBERED = r"(?:SR_|TOA_|[FS]RE_|sur_refl_)?B(?:and)?[_ ]?\d{1,2}A?"
+BAND = rf"{NUMBERED}|red|green|blue|nir(?:0?[89])?|swir(?:16|22|[12])?"
 FLAGS = r"SCL|QA_PIXEL|BQA|Fmask|CLM|QA60"
 OTHER = r"TCI|AOT|WVP|PVI|CLD|SNW|visual|coastal|rededge\d?|cirrus|[SV][AZ]A"
 BAND_FILE = re.compile(  # the last band in the name, with its prefix
@@ -46,7 +47,7 @@ def has_one_band(listing: Listing, file: PurePosixPath) -> bool:
 
 
 def named_after(listing: Listing, home: PurePosixPath, stem: str, alone: bool) -> tuple[str, str]:
-    """A product's label and name: its folder's if it is that folder, or else from its files' names."""
+    """A product's label and name: its folder's if it fills that, or else from its files."""
     folder = home.name or ARCHIVE.sub("", os.path.basename(os.path.abspath(listing.root)))  # noqa: PTH100, PTH119
     folder = re.sub(r"(?i)\.safe$", "", folder)
     if alone and stem in ("", folder):
@@ -112,7 +113,7 @@ def band_file_products(listing: Listing) -> Iterator[Product]:
             by_landsat_scene[file.parent, found[1]].append(file)
 
     for (home, granule, stem), members in groups.items():
-        files = {}
+        files: dict[str, PurePosixPath] = {}
         for name, file in sorted(
             members, key=lambda member: member[0].upper().startswith(("SRE", "TOA"))
         ):
@@ -127,8 +128,8 @@ def band_file_products(listing: Listing) -> Iterator[Product]:
         if (xml := sentinel2_metadata.get(home)) and (nested or describes(listing, xml, first)):
             metadata.append(xml)
         if granule:  # the product's folder is all its own
-            claimed += [f for folder, held in by_folder.items() if folder.is_relative_to(home) for f in held
-                        if sentinel2.granule_of(f) in ("", granule)]  # fmt: skip
+            inside = (file for file in listing.files if file.is_relative_to(home))
+            claimed += [file for file in inside if sentinel2.granule_of(file) in ("", granule)]
         else:
             claimed += [file for name in SIDE_FOLDERS for file in by_folder.get(home / name, [])]
         alone = len(granules[home]) == 1
@@ -152,8 +153,8 @@ def describes(listing: Listing, xml: PurePosixPath, band: PurePosixPath) -> bool
 def planet_products(listing: Listing, files: list[PurePosixPath]) -> Iterator[Product]:
     masks = defaultdict(list)
     for file in files:
-        if scene := planet.scene_of_mask(file.name):
-            masks[file.parent, scene].append(file.name)
+        if start := planet.scene_of_mask(file.name):
+            masks[file.parent, start].append(file.name)
     for file in files if masks else ():
         if not file.name.lower().endswith((".tif", ".tiff")) or planet.MASK.fullmatch(file.name):
             continue

@@ -152,7 +152,7 @@ def search(url: str, collection: str, dates: str | None, area: "Features") -> li
     base = Address(url)
     if not url.lower().startswith(("http://", "https://")):
         raise UsageError(f"--stac takes the URL of a STAC API, not '{base}'.")
-    inputs = []
+    inputs: list[Input] = []
     try:
         for item in pages(url, collection, dates, area):
             if len(inputs) == MAX_ITEMS:

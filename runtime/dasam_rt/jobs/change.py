@@ -18,7 +18,7 @@ from dasam_rt.inputs.discovery import one_input
 from dasam_rt.jobs.ledger import digest_of
 from dasam_rt.jobs.options import MapOptions
 from dasam_rt.jobs.plan import Plan, in_the_way, prepare
-from dasam_rt.jobs.run import check_reached, make_plan, protect_inputs, read_zones
+from dasam_rt.jobs.request import check_reached, make_plan, protect_inputs, read_zones
 from dasam_rt.jobs.story import REPORT, SUMMARY, ZONES, Story
 from dasam_rt.jobs.task import Task
 from dasam_rt.jobs.timeline import (
@@ -100,7 +100,7 @@ class Comparison:
         self.fingerprint = digest_of(sources, settings, float(options.min_area))
 
     def folder_files(self) -> list[str]:
-        polygons = self.options.polygons or self.options.smooth or self.files.is_own(POLYGONS)
+        polygons = self.options.wants_polygons or self.files.is_own(POLYGONS)
         wanted = {SUMMARY: self.images, POLYGONS: polygons, ZONES: self.zones}
         return [TABLE, REPORT, *(name for name, needed in wanted.items() if needed)]
 
@@ -180,9 +180,7 @@ class Comparison:
             self.write_polygons(draft.read)
         if self.zones:
             self.write_zones(self.zones, draft.read)
-        elif self.files.is_own(ZONES) and not self.files.was_made_from(ZONES, self.fingerprint):
-            self.files.remove(ZONES)
-        self.write_report(change, thumbnail, masks, results)
+        self.write_report(change, thumbnail, results)
         return change
 
     def write_polygons(self, read: Reader) -> None:
@@ -200,62 +198,49 @@ class Comparison:
 
     def write_zones(self, zones: "Zones", read: Reader) -> None:
         """`water_m2` is that of the later date, on ground that both observed."""
-        from dasam_rt.outputs.zones import ZoneGrid, add_areas
+        from dasam_rt.outputs.zones import COLUMNS, ZoneGrid, add_areas
 
         grid = ZoneGrid(zones, self.place)
         sums = np.zeros((len(zones.names), 4))
         for window in self.window.cells(CELL, CELL):
             if covers := list(grid.covers(window)):
                 add_areas(sums, covers, read(window))
-        observed = sums.sum(axis=1)
-        columns = {
-            "water_m2": sums[:, KEPT] + sums[:, GAINED],
-            "observed_m2": observed,
-            "unobserved_m2": zones.unobserved(observed),
-            "gained_m2": sums[:, GAINED],
-            "lost_m2": sums[:, LOST],
-            "kept_m2": sums[:, KEPT],
-        }
-        areas = np.stack(list(columns.values()), axis=1).round(2).tolist()
+        more = sums[:, GAINED], sums[:, LOST], sums[:, KEPT]
+        rows = zones.rows(sums[:, KEPT] + sums[:, GAINED], sums.sum(axis=1), *more)
         with self.files.writing(ZONES, self.fingerprint) as partial:
-            write_csv(
-                partial,
-                ("zone", *columns),
-                ([name, *each] for name, each in zip(zones.names, areas, strict=True)),
-            )
+            write_csv(partial, ("zone", *COLUMNS, "gained_m2", "lost_m2", "kept_m2"), rows)
 
-    def write_report(
-        self, change: Change, thumbnail: Thumbnail, masks: list[Masks], results: list[Result]
-    ) -> None:
+    def remove_earlier_masks(self) -> None:
+        """Of images that were compared here before, where a date is now given as a mask."""
         ledger = self.plan.ledger
-        for task in (task for task in self.tasks if task not in self.images):
-            for ending in ("tif", "png"):  # of an image that was compared here before
-                record = ledger.record(f"{task.name}_water.{ending}")
-                is_input = record and any(
-                    os.path.samefile(m.label, ledger.folder / record.result.mask) for m in masks
-                )  # noqa: PTH121
-                if record and not record.edited and not is_input:
-                    ledger.remove(record.result.mask)
-        story = Story(ledger, results, [task.identity for task in self.images])
-        ledger.commit()
+        given = {found.identity for task in self.tasks for found in task.inputs}
+        names = (task.name for task in self.tasks if task not in self.images)
+        for mask in (f"{name}_water.{ending}" for name in names for ending in ("tif", "png")):
+            record = ledger.record(mask)
+            if record and not record.edited and os.path.realpath(ledger.folder / mask) not in given:
+                ledger.remove(mask)
+
+    def imagery(self, results: list[Result]) -> str:
+        """The latest picture that lies on the map's own grid, if any does."""
+        for task, result in reversed(list(zip(self.images, results, strict=True))):
+            if task.opened and (task.onto or task.opened.place).same_as(self.place):
+                return self.plan.ledger.preview(result)[0]
+        return ""
+
+    def write_report(self, change: Change, thumbnail: Thumbnail, results: list[Result]) -> None:
+        self.remove_earlier_masks()
+        story = Story(self.plan.ledger, results, [task.identity for task in self.images])
+        self.plan.ledger.commit()
         if self.images or self.files.is_own(SUMMARY):
             story.write_summary()
-        # The imagery lies under the map only where it was mapped on the same grid.
-        on_this_grid = [
-            r
-            for r, task in zip(results, self.images, strict=True)
-            if (task.onto or task.opened.place).same_as(self.place)
-        ]  # type: ignore[union-attr]
-        picture = ledger.preview(on_this_grid[-1])[0] if on_this_grid else ""
-        totals = {
-            name.capitalize(): change.amount(name)
-            for name in ("gained", "lost", "kept", "not observed")
-        }
-        notes = [
-            f"From {self.tasks[0].label} to {self.tasks[1].label}. Ground under cloud on either date is not observed."
-        ]
-        figure = Figure("Change", picture, encode_overlay(thumbnail.values, CHANGE), CHANGE)
-        story.write_report(Page("Change in water", totals, notes, figure), results)
+        story.drop_stale_zones(self.fingerprint)
+        names = ("gained", "lost", "kept", "not observed")
+        totals = {name.capitalize(): change.amount(name) for name in names}
+        before, after = (task.label for task in self.tasks)
+        note = f"From {before} to {after}. Ground under cloud on either date is not observed."
+        overlay = encode_overlay(thumbnail.values, CHANGE)
+        figure = Figure("Change", self.imagery(results), overlay, CHANGE)
+        story.write_report(Page("Change in water", totals, [note], figure), results)
 
 
 def equal_to(value: int) -> Any:
@@ -264,7 +249,8 @@ def equal_to(value: int) -> Any:
 
 def nothing_shared(tasks: list[Task]) -> InputError:
     return InputError(
-        f"No ground is observed in both {tasks[0].label} and {tasks[1].label}. Are they of one place?"
+        f"No ground is observed in both {tasks[0].label} and {tasks[1].label}. "
+        "Are they of one place?"
     )
 
 
@@ -276,7 +262,10 @@ def compare(
     model: str | Path | None = None,
     backend: str | Backend | None = None,
 ) -> Change:
-    """Each date is an image, a product, a URL or a water mask. The map is on the grid of `before`."""
+    """Each date is an image, a product, a URL or a water mask.
+
+    The map is on the grid of `before`.
+    """
     options = options or MapOptions()
     inputs = {"before": one_input(before), "after": one_input(after)}
     tasks = [
@@ -288,18 +277,18 @@ def compare(
     first = places[0]
     if not (extent_on(first, places[1]) & first.whole).area:
         raise nothing_shared(tasks)
-    if (options.min_area or options.polygons or options.smooth) and not first.metres:
+    if (options.min_area or options.wants_polygons) and not first.metres:
         raise InputError(
             f"{tasks[0].label} has no coordinate system, which --min-area and --polygons need."
         )
 
     bundle = Bundle.open(model)
-    # A body that grew past --min-area would be all gain, so that is for the change and not the masks.
+    # A body that grew past --min-area would be all gain, so that is for the change and not the
+    # masks.
     plan = make_plan(out, replace(options, min_area=0), bundle, len(tasks))
     comparison = Comparison(tasks, first, plan, options)
-    for features in (plan.aoi, comparison.zones and comparison.zones.features):
-        for place in places if features else ():
-            check_reached(features, [place])  # type: ignore[arg-type]
+    for place in places:
+        check_reached(plan, comparison.zones, [place])
     written = [comparison.path.name, TABLE, POLYGONS, ZONES, SUMMARY, REPORT]
     protect_inputs(plan, inputs.values(), [task.name for task in comparison.images], written)
     line_up(tasks, coarsest(places), options.read, only_within=first)

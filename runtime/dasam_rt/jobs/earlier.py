@@ -78,7 +78,10 @@ def polygons_are_untouched(path: Path) -> bool:
 
 
 def is_untouched(path: Path) -> bool:
-    """Of a file about the whole folder. That version marked a name before it had written the file."""
+    """Of a file about the whole folder.
+
+    That version marked a name before it had written the file.
+    """
     if not (path.parent / STATE / f"made-{path.name}").exists():
         return False
     try:

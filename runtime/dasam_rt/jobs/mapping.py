@@ -44,7 +44,7 @@ Events = Generator[Result | Progress, None, None]
 
 
 class Writer:
-    """The rasters of one piece of work, with their areas and previews tallied as they are written."""
+    """The rasters of one piece of work, with areas and previews tallied as they are written."""
 
     def __init__(self, work: Work, plan: Plan) -> None:
         self.work = work

@@ -24,6 +24,10 @@ class MapOptions:
     zone_field: str | None = None
     smooth: bool = False  # polygons without the pixels' steps
 
+    @property
+    def wants_polygons(self) -> bool:
+        return self.polygons or self.smooth
+
     def __post_init__(self) -> None:
         if self.threshold is not None:
             check_threshold(self.threshold)

@@ -66,6 +66,10 @@ class Plan:
 
         return Area(self.aoi, place)
 
+    def reaches(self, place: Place) -> bool:
+        area = self.area_on(place)
+        return not area or bool(area.window.area)
+
 
 @dataclass(eq=False)
 class Work:
@@ -137,7 +141,8 @@ def check_replaceable(
     elif record.edited:
         raise in_the_way(plan, mask, "has been changed since DASAM made it")
     elif not same:
-        # Nobody sees a file change on a server, and a date of a series gains tiles as a matter of course.
+        # Nobody sees a file change on a server, and a date of a series gains tiles as a matter of
+        # course.
         follows_input = (remote or task.date) and record.identity == task.identity
         if not (follows_input and record.settings == plan.settings):
             raise in_the_way(plan, mask, "is from another input, model or settings")

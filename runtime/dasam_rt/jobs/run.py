@@ -1,158 +1,38 @@
 """Mapping the water in files, folders and URLs: what `dasam-rt infer` does."""
 
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from dasam_rt.backends.base import Backend
 from dasam_rt.bundle import Bundle
-from dasam_rt.errors import InputError, UsageError
-from dasam_rt.inference.segmenter import Segmenter
-from dasam_rt.inputs.discovery import find_inputs
-from dasam_rt.inputs.input import Address, Input
-from dasam_rt.jobs.ledger import Ledger, Record
-from dasam_rt.jobs.mapping import Events, Progress, map_scenes, planned
+from dasam_rt.errors import InputError
+from dasam_rt.geo.place import Place
+from dasam_rt.jobs.executor import Executor, OnProgress, executor_for, gather_results, was_refused
+from dasam_rt.jobs.mapping import planned
 from dasam_rt.jobs.options import MapOptions
-from dasam_rt.jobs.plan import Plan, Work, failure, in_the_way
+from dasam_rt.jobs.plan import Work
+from dasam_rt.jobs.renaming import note_new_names, rename_results
+from dasam_rt.jobs.request import (
+    Paths,
+    check_reached,
+    found_in,
+    make_plan,
+    protect_inputs,
+    read_zones,
+)
 from dasam_rt.jobs.story import POLYGONS, REPORT, SUMMARY, ZONES, Story
-from dasam_rt.jobs.task import Task, named_apart, open_closed, opening_threads
+from dasam_rt.jobs.task import Task, named_apart, opening_threads
 from dasam_rt.outputs.frames import read_polygons, read_table
-from dasam_rt.outputs.preview import preview_side
 from dasam_rt.outputs.result import Result
 from dasam_rt.threads import in_order
 
 if TYPE_CHECKING:
-    from dasam_rt.geo.vectors import Features
-    from dasam_rt.outputs.zones import Zones
+    pass
 
-Paths = str | Path | Iterable[str | Path]
-OnProgress = Callable[[float], object]
 log = logging.getLogger("dasam")
-
-
-class Executor(Protocol):
-    """Who calls the planning, segmenting and writing code: this process, or a cluster."""
-
-    def map(self, tasks: list[Task], plan: Plan) -> Events: ...
-
-    def close(self) -> None: ...
-
-
-class Local:
-    def __init__(self, segmenter: Segmenter) -> None:
-        self.segmenter = segmenter
-
-    def __str__(self) -> str:
-        return f"{self.segmenter.backend.name} ({self.segmenter.backend.precision})"
-
-    def map(self, tasks: list[Task], plan: Plan) -> Events:
-        remote = any(task.inputs[0].main_file.is_remote for task in tasks)
-        return map_scenes(self.segmenter, planned(tasks, plan), plan, remote)
-
-    def close(self) -> None:
-        self.segmenter.backend.close()
-
-
-def executor_for(
-    bundle: Bundle, backend: "str | Backend | Executor | None", batch: int | None
-) -> Executor:
-    if backend is None or isinstance(backend, str | Backend):
-        return Local(Segmenter(bundle, backend, batch))
-    return backend
-
-
-def found_in(paths: Paths, masks: bool = False) -> list[Input]:
-    given = [paths] if isinstance(paths, str | Path) else list(paths)
-    found = find_inputs(given, masks)
-    if names := found.passed_over:
-        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-        log.warning(
-            f"Passed over, as previews, second renderings or other formats: {', '.join(names[:5])}{more}. "
-            "To map one, name it."
-        )
-    if not found.inputs:
-        raise UsageError(
-            f"There are no images in {', '.join(str(Address(str(each))) for each in given)}."
-        )
-    return found.inputs
-
-
-def make_plan(out: str | Path, options: MapOptions, bundle: Bundle, scenes: int) -> Plan:
-    aoi = None
-    if options.aoi:
-        from dasam_rt.geo.vectors import Features
-
-        aoi = Features.read(options.aoi)
-    manifest = bundle.manifest
-    threshold = options.threshold or manifest.threshold
-    return Plan(
-        Ledger(Path(out)),
-        options,
-        threshold,
-        manifest.model_id,
-        manifest.tiling,
-        preview_side(scenes),
-        aoi,
-    )
-
-
-def read_zones(options: MapOptions) -> "Zones | None":
-    if not options.zones:
-        return None
-    from dasam_rt.outputs.zones import Zones
-
-    return Zones.read(options.zones, options.zone_field)
-
-
-def protect_inputs(
-    plan: Plan, inputs: Iterable[Input], stems: Iterable[str], names: Iterable[str]
-) -> None:
-    """No option lets a result replace an input. `stems` are of tasks, and `names` of other files."""
-    folder = os.path.realpath(plan.ledger.folder)
-    endings = ("_water.tif", "_water.png", "_probability.tif")
-    results = {
-        os.path.join(folder, name)
-        for name in (*names, *(stem + end for stem in stems for end in endings))
-    }  # noqa: PTH118
-    files = [
-        address.location
-        for found in inputs
-        for address in found.files.values()
-        if not address.is_remote
-    ]
-    for file in (*files, *(str(path) for path in (plan.options.aoi, plan.options.zones) if path)):
-        if os.path.realpath(file) in results:
-            raise UsageError(f"A result would replace the input {file}. Choose another -o.")
-
-
-def check_reached(features: "Features", places: Sequence[Any]) -> None:
-    if places and all(polygon.is_empty for place in places for polygon in features.on(place)):
-        raise features.misses(places)
-
-
-def gather_results(
-    executor: Executor, tasks: list[Task], plan: Plan, results: list[Result], progress: OnProgress
-) -> None:
-    """Adds to `results` as they come, so that the caller has them after Ctrl-C too."""
-    with closing(executor.map(tasks, plan)) as events:
-        for event in events:
-            if isinstance(event, Progress):
-                progress(len(results) + min(event.share, 0.99))
-                continue
-            results.append(event)
-            if event.cause:
-                log.warning(f"Failed: {event.cause}")
-            progress(len(results))
-
-
-def was_refused(results: Sequence[Result]) -> bool:
-    """Something was in the way, and nothing was mapped: the folder must stay as it was."""
-    in_the_way = any(result.status == "failed" and result.mask for result in results)
-    return in_the_way and not any(result.status == "done" for result in results)
 
 
 class Run:
@@ -182,39 +62,27 @@ class Run:
         protect_inputs(self.plan, self.inputs, stems, [SUMMARY, REPORT, POLYGONS, ZONES])
         self.story: Story | None = None  # of the folder, once the run is over
 
+    def place_of(self, task: Task) -> Place | None:
+        """None if it has no coordinate system, or cannot be opened."""
+        try:
+            task.opened = task.open(self.options.read)
+        except Exception:  # it fails again in its turn, by name
+            return None
+        task.opened.close()
+        return task.opened.place if task.opened.place.metres else None
+
     def keep_what_is_reached(self) -> None:
         """Leaves out the inputs that lie outside the area of interest."""
-
-        def place_of(task: Task) -> Any:
-            try:
-                task.opened = (
-                    task.open(self.options.read)
-                    if self.options.mosaic
-                    else open_closed(task.inputs[0], self.options.read)
-                )
-            except Exception:  # it fails again in its turn, by name
-                return None
-            return task.opened.place if task.opened.place.metres else None
-
-        places = list(in_order(place_of, self.tasks, opening_threads(self.inputs)))
+        places = list(in_order(self.place_of, self.tasks, opening_threads(self.inputs)))
         known = [place for place in places if place]
-        for features in (self.plan.aoi, self.zones and self.zones.features):
-            if features and not known and all(task.opened for task in self.tasks):
-                raise InputError(
-                    f"{features.path} cannot be laid over images with no coordinate system."
-                )
-            if features:
-                check_reached(features, known)
-        areas = [self.plan.area_on(place) if place else None for place in places]
-        kept = [
-            task
-            for task, area in zip(self.tasks, areas, strict=True)
-            if not area or area.window.area
-        ]
-        if len(kept) < len(self.tasks):
-            log.info(
-                f"Outside the area of interest, and left out: {len(self.tasks) - len(kept):,} of the inputs."
-            )
+        if not known and all(task.opened for task in self.tasks):
+            vectors = self.options.aoi or self.options.zones
+            raise InputError(f"{vectors} cannot be laid over images with no coordinate system.")
+        check_reached(self.plan, self.zones, known)
+        reached = zip(self.tasks, places, strict=True)
+        kept = [task for task, place in reached if not place or self.plan.reaches(place)]
+        if left_out := len(self.tasks) - len(kept):
+            log.info(f"Outside the area of interest, and left out: {left_out:,} of the inputs.")
         self.tasks = kept
 
     def dry_run(self) -> Iterator[Result]:
@@ -225,11 +93,10 @@ class Run:
             yield item.record.result if isinstance(item, Work) else item
 
     def folder_files(self) -> list[str]:
-        """Those that this run keeps true. Polygons that are there are, whether or not it asks."""
-        polygons = (
-            self.options.polygons or self.options.smooth or self.ledger.files.is_own(POLYGONS)
-        )
-        return [SUMMARY, REPORT, *[POLYGONS] * polygons, *[ZONES] * bool(self.zones)]
+        """Those that this run keeps true. Polygons that are there stay so, asked for or not."""
+        polygons = self.options.wants_polygons or self.ledger.files.is_own(POLYGONS)
+        wanted = {SUMMARY: True, REPORT: True, POLYGONS: polygons, ZONES: self.zones}
+        return [name for name, needed in wanted.items() if needed]
 
     def check_folder(self) -> None:
         """Before any work. Polygons that the user has edited can stay if no mask is to change."""
@@ -237,65 +104,10 @@ class Run:
         names = self.folder_files()
         if POLYGONS in names and not overwrite and not files.is_free(POLYGONS):
             origin = Story(self.ledger).polygons_origin(self.options.smooth)
-            if files.was_made_from(POLYGONS, origin) and all(
-                r.status != "planned" for r in self.dry_run()
-            ):
+            has_work = any(result.status == "planned" for result in self.dry_run())
+            if files.was_made_from(POLYGONS, origin) and not has_work:
                 names.remove(POLYGONS)
         files.claim(names, overwrite)
-
-    def former_records(self) -> dict[Task, Record]:
-        """The results that inputs of this run already have here under another name."""
-        records = self.ledger.records()
-        by_identity = {record.identity: record for record in records}
-        moved = {
-            tuple(record.content): record
-            for record in records
-            if record.content
-            and os.path.isabs(record.identity)
-            and not os.path.exists(record.identity)  # noqa: PTH110, PTH117
-        }
-        claimed = {task.identity for task in self.tasks}
-        names = {task.name for task in self.tasks}
-        former = {}
-        for task in self.tasks:
-            record = by_identity.get(task.identity)
-            if not record and moved and (record := moved.pop(tuple(task.content or ()), None)):
-                record = None if record.identity in claimed or record.name in names else record
-            if record and record.name != task.name:
-                former[task] = record
-        return former
-
-    def rename_results(self) -> dict[Task, Result]:
-        """So that no input is counted under two names. Gives the refusals."""
-        refused = {}
-        waiting = self.former_records()
-        while waiting:
-
-            def target(task: Task, record: Record) -> Path:
-                return self.ledger.folder / (
-                    task.name + record.result.mask.removeprefix(record.name)
-                )
-
-            free = [
-                task
-                for task, record in waiting.items()
-                if not os.path.lexists(target(task, record))
-            ]
-            for task in free or list(waiting):
-                record = waiting.pop(task)
-                unchanged = record.settings in (self.plan.settings, "0.3.0") and not record.edited
-                if free and (unchanged or self.options.overwrite):
-                    self.ledger.rename(record, task.name)
-                elif self.options.overwrite:
-                    self.ledger.remove(record.result.mask)
-                else:
-                    refused[task] = failure(
-                        task,
-                        in_the_way(
-                            self.plan, record.result.mask, "is an earlier result of this input"
-                        ),
-                    )
-        return refused
 
     def execute(
         self,
@@ -303,70 +115,54 @@ class Run:
         batch: int | None = None,
         progress: OnProgress = lambda done: None,
     ) -> list[Result]:
-        """A result for each input, in order. `progress` is told how many are done, with fractions."""
+        """A result for each input, in order. `progress` is told how many are done."""
         if not self.ledger.state.exists():
             self.check_folder()  # so that a refusal leaves not even a lock
         with closing(executor_for(self.bundle, backend, batch)) as executor, self.ledger.locked():
             self.check_folder()
             log.info(f"Mapping with the {self.bundle} on {executor}.")
-            refused = self.rename_results()
-            for refusal in refused.values():
-                log.warning(f"Failed: {refusal.cause}")
+            refused = rename_results(self.tasks, self.plan)
             results = list(refused.values())
+            for refusal in results:
+                log.warning(f"Failed: {refusal.cause}")
+            tasks = [task for task in self.tasks if task not in refused]
             try:
-                gather_results(
-                    executor,
-                    [task for task in self.tasks if task not in refused],
-                    self.plan,
-                    results,
-                    progress,
-                )
+                gather_results(executor, tasks, self.plan, results, progress)
             finally:  # after Ctrl-C too, so that the folder tells of all that was finished
-                order = {task.label: (number, task) for number, task in enumerate(self.tasks)}
-                results.sort(key=lambda result: order[result.input][0])
-                tasks = [order[result.input][1] for result in results]
+                by_label = {result.input: result for result in results}
+                by_task = {t: by_label[t.label] for t in self.tasks if t.label in by_label}
                 if not was_refused(results):
-                    self.adopt(tasks, results)
-                    self.story = Story(self.ledger, results, [task.identity for task in tasks])
-                    self.tell(self.story)
-        return results
+                    self.tell(by_task)
+        return list(by_task.values())
 
-    def adopt(self, tasks: list[Task], results: list[Result]) -> None:
-        """Notes where the inputs that were already done now are, and what they are called."""
-        for task, result in zip(tasks, results, strict=True):
-            record = self.ledger.record(result.mask) if result.status == "skipped" else None
-            if record and (record.identity, record.result.input) != (task.identity, task.label):
-                renamed = replace(
-                    record, identity=task.identity, result=replace(record.result, input=task.label)
-                )
-                self.ledger.repairs[result.mask] = renamed, self.ledger.preview(result)
-
-    def tell(self, story: Story) -> None:
-        files, names = self.ledger.files, self.folder_files()
+    def tell(self, results: dict[Task, Result]) -> None:
+        """Writes the files that are about the whole folder."""
+        note_new_names(results, self.ledger)
+        story = Story(self.ledger, list(results.values()), [task.identity for task in results])
+        self.story = story
         self.ledger.commit()
         story.write_summary()
         story.write_report(story.page())
-        asked = self.options.polygons or self.options.smooth
-        smooth = (
-            self.options.smooth
-            if asked
-            else any(m.name.endswith("smooth") for m in files.markers_of(POLYGONS))
-        )
-        current = files.was_made_from(POLYGONS, story.polygons_origin(smooth))
-        if POLYGONS in names and not (
-            current and (files.is_own(POLYGONS) or not self.options.overwrite)
-        ):
-            story.write_polygons(smooth)
-        elif not current and files.markers_of(POLYGONS) and (files.folder / POLYGONS).exists():
-            log.warning(
-                f"{files.folder / POLYGONS} has been edited, so it is left as it is, without this run's changes."
-            )
+        self.update_polygons(story)
         if self.zones:
             story.write_zones(self.zones)
-        elif files.is_own(ZONES) and not files.was_made_from(ZONES, story.origin):
-            files.remove(ZONES)
+        else:
+            story.drop_stale_zones(story.origin)
+
+    def update_polygons(self, story: Story) -> None:
+        files, options = self.ledger.files, self.options
+        markers = files.markers_of(POLYGONS)
+        were_smooth = any(marker.name.endswith("smooth") for marker in markers)
+        smooth = options.smooth if options.wants_polygons else were_smooth
+        current = files.was_made_from(POLYGONS, story.polygons_origin(smooth))
+        if current and (files.is_own(POLYGONS) or not options.overwrite):
+            return
+        if POLYGONS in self.folder_files():
+            story.write_polygons(smooth)
+        elif markers and not current and (files.folder / POLYGONS).exists():
             log.warning(
-                f"{files.folder / ZONES} was of the masks before this run. Add --zones to make it again."
+                f"{files.folder / POLYGONS} has been edited, "
+                "so it is left as it is, without this run's changes."
             )
 
     def polygons(self) -> Any:

@@ -1,5 +1,6 @@
 """A place through time: what `dasam-rt series` does."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +20,18 @@ from dasam_rt.geo.place import Place
 from dasam_rt.inputs import stac
 from dasam_rt.inputs.dates import date_of
 from dasam_rt.inputs.input import Input
+from dasam_rt.jobs.executor import Executor, OnProgress, was_refused
 from dasam_rt.jobs.ledger import Record
 from dasam_rt.jobs.occurrence import Occurrence
 from dasam_rt.jobs.options import MapOptions
 from dasam_rt.jobs.plan import in_the_way
-from dasam_rt.jobs.run import (
-    Executor,
-    OnProgress,
+from dasam_rt.jobs.request import (
     Paths,
     check_reached,
     found_in,
-    log,
     make_plan,
     protect_inputs,
     read_zones,
-    was_refused,
 )
 from dasam_rt.jobs.story import REPORT, SUMMARY, ZONES, Story
 from dasam_rt.jobs.task import Task, opening_threads
@@ -53,17 +51,16 @@ from dasam_rt.outputs.frames import read_polygons, read_table
 from dasam_rt.outputs.geopackage import batches, write_layer
 from dasam_rt.outputs.preview import encode_overlay, preview_side
 from dasam_rt.outputs.report import Figure, Page
-from dasam_rt.outputs.result import Result, area_text
+from dasam_rt.outputs.result import Result, Tally, area_text
 from dasam_rt.outputs.styles import OCCURRENCE, is_ours, polygon_style, write_style
 from dasam_rt.outputs.tables import write_csv
+from dasam_rt.outputs.zones import COLUMNS, Zones
 from dasam_rt.pixels import DRY, UNOBSERVED, WATER
 from dasam_rt.scene.gdal import RESULT_TAG
 from dasam_rt.scene.masks import MaskFile
 from dasam_rt.threads import in_order
 
-if TYPE_CHECKING:
-    from dasam_rt.outputs.zones import Zones
-
+log = logging.getLogger("dasam")
 TABLE, BODIES, BODY_TABLE = "series.csv", "bodies.gpkg", "bodies.csv"
 SHARES, COUNTS = "occurrence.tif", "observations.tif"
 DATED_MASK = re.compile(r"dates/([\d-]+)_water\.tif")
@@ -87,13 +84,18 @@ class DateAreas(NamedTuple):
     observed_m2: float
     unobserved_m2: float
 
+    @classmethod
+    def of(cls, date: str, tally: Tally) -> "DateAreas":
+        kinds = [WATER], [DRY, WATER], [UNOBSERVED]
+        return cls(date, *(tally.square_metres(*values) or 0 for values in kinds))
+
 
 @dataclass(frozen=True)
 class History:
     folder: Path
     dates: list[DateAreas]  # all that the folder holds
     results: list[Result]  # of this run's dates, and of inputs that failed before they had one
-    zones: "Zones | None" = field(default=None, repr=False)
+    zones: Zones | None = field(default=None, repr=False)
 
     def table(self) -> Any:
         """`series.csv` as a DataFrame."""
@@ -167,12 +169,9 @@ class Series:
                 continue
             date, source = outcome
             places.append(source.place)
-            area = self.plan.area_on(source.place)
-            if not area or area.window.area:
+            if self.plan.reaches(source.place):
                 by_date[date].append((found, source))
-        for features in (self.plan.aoi, self.zones and self.zones.features):
-            if features:
-                check_reached(features, places)
+        check_reached(self.plan, self.zones, places)
         tasks = []
         for date, parts in sorted(by_date.items()):
             try:
@@ -190,7 +189,7 @@ class Series:
         for record in records:
             if found := DATED_MASK.fullmatch(record.result.mask):
                 masks[found[1]] = MaskFile.at(self.ledger.folder / record.result.mask)
-                masks[found[1]].raster.close()
+                masks[found[1]].close()
         return dict(sorted(masks.items()))
 
     def check_folder(self) -> None:
@@ -243,69 +242,49 @@ class Series:
         return grid.cropped(area.window) if area else grid
 
     def sum_up(self, masks: dict[str, MaskFile], story: Story) -> list[DateAreas]:
-        files, folder = self.ledger.files, self.ledger.folder
+        dates = list(masks)
         place = self.grid([mask.place for mask in masks.values()])
-        with closing(
-            Occurrence(list(masks.values()), place, self.plan.area_on(place), self.ledger.scratch)
-        ) as occurrence:
+        area = self.plan.area_on(place)
+        occurrence = Occurrence(list(masks.values()), place, area, self.ledger.scratch)
+        with closing(occurrence):
             occurrence.count(self.zones)
-            if is_ours(style := (folder / COUNTS).with_suffix(".qml")):
-                style.unlink()  # its scale ends at the number of dates
-            occurrence.shares.publish(folder / SHARES, {RESULT_TAG: story.origin})
-            occurrence.counts.publish(folder / COUNTS, {RESULT_TAG: story.origin})
-            rows = [
-                DateAreas(
-                    date,
-                    *(
-                        tally.square_metres(*kinds) or 0
-                        for kinds in ([WATER], [DRY, WATER], [UNOBSERVED])
-                    ),
-                )
-                for date, tally in zip(masks, occurrence.tallies, strict=True)
-            ]
-            with files.writing(TABLE) as partial:
-                write_csv(partial, DateAreas._fields, rows)
-            if self.zones:
-                self.write_zones(self.zones, list(masks), occurrence.zone_areas, story.origin)
-            elif files.is_own(ZONES) and not files.was_made_from(ZONES, story.origin):
-                files.remove(ZONES)
+            self.write_rasters(occurrence, story.origin)
             bodies = occurrence.bodies(self.options.min_area)
-            charts = self.write_bodies(bodies, occurrence, list(masks))
+            charts = self.write_bodies(bodies, occurrence, dates)
+        rows = list(map(DateAreas.of, dates, occurrence.tallies))
+        with self.ledger.files.writing(TABLE) as partial:
+            write_csv(partial, DateAreas._fields, rows)
+        if self.zones:
+            self.write_zones(self.zones, dates, occurrence.zone_areas, story.origin)
+        else:
+            story.drop_stale_zones(story.origin)
+
         whole = [[row.water_m2, row.observed_m2 - row.water_m2, row.unobserved_m2] for row in rows]
-        figure = Figure(
-            "How often it was water",
-            "",
-            encode_overlay(occurrence.thumbnail.values, OCCURRENCE),
-            OCCURRENCE,
-        )
         charts = [{"title": "The whole area", "rows": whole}, *charts]
+        overlay = encode_overlay(occurrence.thumbnail.values, OCCURRENCE)
+        figure = Figure("How often it was water", "", overlay, OCCURRENCE)
+        totals = headline(rows) | {"Water bodies": f"{len(bodies):,}"}
         by_mask = {row.mask: row for row in story.rows}
-        scenes = [by_mask[f"dates/{date}_water.tif"] for date in masks]
-        page = Page(
-            "Water through time",
-            headline(rows) | {"Water bodies": f"{len(bodies):,}"},
-            [],
-            figure,
-            list(masks),
-            charts,
-        )
-        story.write_report(page, scenes + [row for row in story.rows if row.status == "failed"])
+        scenes = [by_mask[f"dates/{date}_water.tif"] for date in dates]
+        scenes += [row for row in story.rows if row.status == "failed"]
+        story.write_report(Page("Water through time", totals, [], figure, dates, charts), scenes)
         return rows
 
-    def write_zones(self, zones: "Zones", dates: list[str], areas: np.ndarray, origin: str) -> None:
-        def rows() -> Iterator[list[Any]]:
-            for date, sums in zip(dates, areas, strict=True):
-                observed = sums.sum(axis=1)
-                figures = np.stack(
-                    [sums[:, WATER], observed, zones.unobserved(observed)], axis=1
-                ).round(2)
-                yield from (
-                    [name, date, *each]
-                    for name, each in zip(zones.names, figures.tolist(), strict=True)
-                )
+    def write_rasters(self, occurrence: Occurrence, origin: str) -> None:
+        folder = self.ledger.folder
+        if is_ours(style := (folder / COUNTS).with_suffix(".qml")):
+            style.unlink()  # its scale ends at the number of dates
+        occurrence.shares.publish(folder / SHARES, {RESULT_TAG: origin})
+        occurrence.counts.publish(folder / COUNTS, {RESULT_TAG: origin})
 
+    def write_zones(self, zones: Zones, dates: list[str], areas: np.ndarray, origin: str) -> None:
+        rows = (
+            [name, date, *figures]
+            for date, sums in zip(dates, areas, strict=True)
+            for name, *figures in zones.rows(sums[:, WATER], sums.sum(axis=1))
+        )
         with self.ledger.files.writing(ZONES, origin) as partial:
-            write_csv(partial, ("zone", "date", "water_m2", "observed_m2", "unobserved_m2"), rows())
+            write_csv(partial, ("zone", "date", *COLUMNS), rows)
 
     def write_bodies(
         self, bodies: Bodies, occurrence: Occurrence, dates: list[str]

@@ -19,7 +19,7 @@ from dasam_rt.outputs.report import Page, write_report
 from dasam_rt.outputs.result import Result, area_text, water_text
 from dasam_rt.outputs.styles import polygon_style, write_style
 from dasam_rt.outputs.tables import write_csv, write_summary
-from dasam_rt.pixels import DRY, UNOBSERVED, WATER
+from dasam_rt.pixels import UNOBSERVED, WATER
 from dasam_rt.scene.masks import CELL, MaskFile, Masks
 
 if TYPE_CHECKING:
@@ -143,27 +143,29 @@ class Story:
 
     def write_zones(self, zones: "Zones") -> None:
         """Ground that several masks observed counts once, as the first of them has it."""
-        from dasam_rt.outputs.zones import ZoneGrid, add_areas
+        from dasam_rt.outputs.zones import COLUMNS, ZoneGrid, add_areas
 
         placed = [record for record in self.counted if record.result.water_m2 is not None]
         sums = np.zeros((len(zones.names), 2))
         for record, neighbours in zip(placed, earlier_neighbours(placed), strict=True):
-            with closing(Masks([self.mask_file(record)])) as own:
-                grid = ZoneGrid(zones, own.place)
-                with closing(
-                    Masks([self.mask_file(placed[index]) for index in neighbours], own.place)
-                ) as before:
-                    for window in own.place.whole.cells(CELL // 2, CELL // 2):
-                        if covers := list(grid.covers(window)):
-                            values = own.read(window)
-                            values[before.read(window) != UNOBSERVED] = UNOBSERVED
-                            add_areas(sums, covers, values)
-        observed = sums[:, DRY] + sums[:, WATER]
-        areas = (
-            np.stack([sums[:, WATER], observed, zones.unobserved(observed)], axis=1)
-            .round(2)
-            .tolist()
-        )
+            own = Masks([self.mask_file(record)])
+            before = Masks([self.mask_file(placed[index]) for index in neighbours], own.place)
+            grid = ZoneGrid(zones, own.place)
+            with closing(own), closing(before):
+                for window in own.place.whole.cells(CELL // 2, CELL // 2):
+                    if covers := list(grid.covers(window)):
+                        values = own.read(window)
+                        values[before.read(window) != UNOBSERVED] = UNOBSERVED
+                        add_areas(sums, covers, values)
+        rows = zones.rows(sums[:, WATER], sums.sum(axis=1))
         with self.ledger.files.writing(ZONES, self.origin) as partial:
-            rows = ([name, *each] for name, each in zip(zones.names, areas, strict=True))
-            write_csv(partial, ("zone", "water_m2", "observed_m2", "unobserved_m2"), rows)
+            write_csv(partial, ("zone", *COLUMNS), rows)
+
+    def drop_stale_zones(self, origin: str) -> None:
+        files = self.ledger.files
+        if files.is_own(ZONES) and not files.was_made_from(ZONES, origin):
+            files.remove(ZONES)
+            log.warning(
+                f"{files.folder / ZONES} was of the masks before this run. "
+                "Add --zones to make it again."
+            )

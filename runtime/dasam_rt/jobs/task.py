@@ -73,7 +73,7 @@ class Task:
 
 
 def named_apart(inputs: list[Input]) -> list[Input]:
-    """Inputs whose results would share a name get their folder's name, or else their ending, added."""
+    """Inputs whose results would share a name get their folder, or else their ending, added."""
 
     def with_folder(found: Input) -> str:
         remote = found.main_file.is_remote
@@ -102,7 +102,8 @@ def named_apart(inputs: list[Input]) -> list[Input]:
         ]
     if stuck := [found.label for found, clash in zip(inputs, clashes(names), strict=True) if clash]:
         raise UsageError(
-            f"{stuck[0]} and {stuck[1]} would give results of one name. Rename one, or map them apart."
+            f"{stuck[0]} and {stuck[1]} would give results of one name. "
+            "Rename one, or map them apart."
         )
     return [
         found if found.name == name else replace(found, name=name)

@@ -1,9 +1,10 @@
 """Dates of one place, mapped alike. A change and a series both start here.
 
 Whatever differs between two dates but the ground would be taken for change. So all are mapped at
-the coarsest resolution, with the same tiles and, where each would measure its own, the same stretch.
+the coarsest resolution, with the same tiles and, where it is measured, the same stretch.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
@@ -16,9 +17,9 @@ from dasam_rt.geo.grids import extent_on, joined, upright
 from dasam_rt.geo.place import Place
 from dasam_rt.inputs.describe import describe
 from dasam_rt.inputs.input import IMAGE, Input
+from dasam_rt.jobs.executor import Executor, OnProgress, executor_for, gather_results
 from dasam_rt.jobs.mapping import finish_unmapped
 from dasam_rt.jobs.plan import Plan, prepare
-from dasam_rt.jobs.run import Executor, OnProgress, executor_for, gather_results, log
 from dasam_rt.jobs.task import Task
 from dasam_rt.outputs.result import Result
 from dasam_rt.scene.masks import MaskFile, Masks
@@ -28,6 +29,7 @@ from dasam_rt.scene.raster import FileRaster
 from dasam_rt.scene.source import BandSource
 from dasam_rt.scene.survey import survey
 
+log = logging.getLogger("dasam")
 ALIKE = 1.2  # pixels that differ in size by less are of one resolution
 Opened = BandSource | MaskFile
 
@@ -56,7 +58,8 @@ def dated_task(name: str, parts: Sequence[tuple[Input, Opened]], date: str | Non
     images = [opened for _, opened in parts if isinstance(opened, BandSource)]
     if masks and images:
         raise InputError(
-            f"{masks[0].label} is a mask and {images[0].label} an image of one date. Give one of them."
+            f"{masks[0].label} is a mask and {images[0].label} an image of one date. "
+            "Give one of them."
         )
     source: Any
     if masks:
@@ -73,7 +76,8 @@ def check_comparable(places: Sequence[Place], labels: Sequence[str]) -> None:
         one_site = place.crs and place.transform and systems.same(place.crs, places[0].crs)
         if not (both_placed or one_site or place.same_as(places[0])):
             raise InputError(
-                f"{labels[0]} and {label} are not on one grid, and cannot be lined up without coordinate systems."
+                f"{labels[0]} and {label} are not on one grid, "
+                "and cannot be lined up without coordinate systems."
             )
 
 
@@ -86,7 +90,7 @@ def coarsest(places: Sequence[Place]) -> Place:
 def line_up(
     tasks: Sequence[Task], reference: Place, options: ReadOptions, only_within: Place | None = None
 ) -> None:
-    """Has each image mapped on the lattice of `reference`: over both, or else `only_within` that."""
+    """Has each image mapped on the lattice of `reference`: over both, or `only_within` one."""
     first = None
     for task in tasks:
         source = task.opened

@@ -98,7 +98,7 @@ def band_runs(read: Reader, band: Window, whole: Window, choose: Chooser, find_c
 
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each of `count` nodes, the lowest one that the links from `first` to `second` join it to."""
+    """For each of `count` nodes, the lowest that links from `first` to `second` join it to."""
     roots = np.arange(count)
     while len(first):
         np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))

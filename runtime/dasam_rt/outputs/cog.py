@@ -1,7 +1,7 @@
 """The header of a Cloud-Optimized GeoTIFF, for blocks that are already compressed.
 
 GDAL's own writer only copies a finished raster, which would decode and encode all of it again after
-the last tile. It still says how a coordinate system is stored: those tags are from a file of one pixel.
+the last tile. The tags of the coordinate system are still GDAL's, from a file of one pixel.
 """
 
 import struct

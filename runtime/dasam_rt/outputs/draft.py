@@ -1,4 +1,7 @@
-"""A raster in the making. Windows arrive in any order, and each block is compressed when it is full."""
+"""A raster in the making.
+
+Windows arrive in any order, and each block is compressed when it is full.
+"""
 
 import hashlib
 import struct

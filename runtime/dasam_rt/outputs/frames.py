@@ -27,7 +27,7 @@ def read_polygons(path: Path) -> Any:
 
 
 def read_table(path: Path, zones: "Zones | None" = None) -> Any:
-    """With `zones`, the rows are those zones in turn, once or for each date, and get their outlines."""
+    """With `zones`, the rows are those zones, once or for each date, and get their outlines."""
     geopandas = geopandas_for(path)
     import pandas
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from dasam_rt.errors import UsageError
 from dasam_rt.geo.place import PixelAreas, Place
 from dasam_rt.geo.vectors import Features, frame, window_around
 from dasam_rt.geo.window import Window
+
+COLUMNS = ("water_m2", "observed_m2", "unobserved_m2")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +39,16 @@ class Zones:
         )
         return cls(features, names.tolist())
 
-    def unobserved(self, observed: np.ndarray) -> np.ndarray:
-        """The rest of each zone, whether under cloud or beyond the imagery."""
-        areas = self.features.true_areas()
-        rest = areas - observed
-        return np.where(rest > 1e-5 * areas, rest, 0)  # the two ways of measuring differ by less
+    @cached_property
+    def areas(self) -> np.ndarray:
+        return self.features.true_areas()
+
+    def rows(self, water: np.ndarray, observed: np.ndarray, *more: np.ndarray) -> list[list[Any]]:
+        """Each zone's name, its COLUMNS and any `more`. The rest of a zone was not observed."""
+        rest = self.areas - observed
+        rest[rest < 1e-5 * self.areas] = 0  # the two ways of measuring differ by less
+        figures = np.stack([water, observed, rest, *more], axis=1).round(2).tolist()
+        return [[name, *each] for name, each in zip(self.names, figures, strict=True)]
 
 
 def coverage(polygon: Any, window: Window) -> np.ndarray:

@@ -183,7 +183,8 @@ def by_position(header: Header, what: str) -> Choice:
     if dated or telling:
         raise InputError(
             f"The bands of {what} are {'dates' if dated else 'named as something else'} "
-            f"({listing(header)}), not red, green and blue. To map it anyway, name three with --bands."
+            f"({listing(header)}), not red, green and blue. "
+            "To map it anyway, name three with --bands."
         )
     eight_bit = header.dtypes[0] == "uint8"
     # Capital B1, B2, B3 of many bits may be an older Landsat, which has blue first.

@@ -1,4 +1,4 @@
-"""The blocks of a coarser band, such as a cloud mask: each lies under several windows of a scene."""
+"""The blocks of a coarser band, such as a cloud mask: each lies under several windows."""
 
 from collections import OrderedDict
 from collections.abc import Callable

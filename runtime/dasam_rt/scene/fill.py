@@ -20,7 +20,10 @@ SURE_EDGE = 200  # an edge this long and straight is no shore, whatever lies bes
 
 
 def is_alpha(band: np.ndarray, colours: np.ndarray) -> bool:
-    """Real alpha is nearly all 0 or full. Infrared, which GDAL tags as alpha, is anything between."""
+    """Real alpha is nearly all 0 or full.
+
+    Infrared, which GDAL tags as alpha, is anything between.
+    """
     top = band.max()
     full = np.count_nonzero(band == top) if top in (1, 255, 32767, 65535) else 0
     between = np.count_nonzero(band > 0) - full
@@ -61,7 +64,7 @@ def distance_from(colours: np.ndarray, value: int) -> np.ndarray:
 def edge_lengths(
     shape: np.ndarray, box: Window, region: Shape, slack: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The straight pieces of an outline, but for the region's own sides: lengths, and which are level."""
+    """The straight pieces of an outline, off the region's sides: lengths, and which are level."""
     outlines, _ = cv2.findContours(
         shape, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(box.left, box.top)
     )

@@ -151,14 +151,14 @@ def image_layout(
     layout = Layout(
         label, header.place, bands, radiometry, Band(raster, alphas[0]) if alphas else None
     )
-    if header.count == 4 and choice.evidence.startswith("first three"):
-        if radiometry.dtype != "uint8" or not options.guess_fourth_band:
-            layout = replace(
-                layout,
-                unsure=f"{label} has four {radiometry.dtype} bands, and does not say which are red, "
-                "green and blue. Name them, such as --bands 1,2,3, or --bands 2,3,4 if infrared "
-                "comes first as in GID.",
-            )
+    guessed = header.count == 4 and choice.evidence.startswith("first three")
+    if guessed and (radiometry.dtype != "uint8" or not options.guess_fourth_band):
+        unsure = (
+            f"{label} has four {radiometry.dtype} bands, and does not say which are red, green "
+            "and blue. Name them, such as --bands 1,2,3, or --bands 2,3,4 if infrared comes "
+            "first as in GID."
+        )
+        layout = replace(layout, unsure=unsure)
     for number, name in enumerate(header.names, 1):
         if options.cloud_mask and re.fullmatch("scl|qa pixel|fmask", plain(name)):
             return with_clouds(layout, CloudMask(raster, plain(name), (number,)))

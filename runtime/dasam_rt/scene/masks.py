@@ -36,7 +36,10 @@ class MaskFile:
         self.raster.close()
 
     def stored(self, window: Window) -> Stored:
-        """Whatever the file marks as missing, in any way, is not valid. Nodata of 0 or 1 is a habit."""
+        """Whatever the file marks as missing, in any way, is not valid.
+
+        Nodata of 0 or 1 is a habit.
+        """
         header = self.header
         values = self.raster.read([1], window)
         valid = (values[0] != UNOBSERVED) & (values[0] == values[0])
@@ -55,20 +58,23 @@ class MaskFile:
             if "DASAM_MODEL" in tags and self.header.dtypes[0] == "uint8":
                 return
             raise InputError(
-                f"{self.label} is a result of DASAM, but not a water mask. Give the file that ends in _water."
+                f"{self.label} is a result of DASAM, but not a water mask. "
+                "Give the file that ends in _water."
             )
         has_water = has_255 = False
         for window in self.place.whole.cells(CELL, CELL):
             (values,), valid = self.stored(window)
             if (valid & (values != DRY) & (values != WATER)).any():
                 raise InputError(
-                    f"{self.label} has one band, but is not a mask of 0 dry, 1 water and 255 not observed."
+                    f"{self.label} has one band, but is not a mask of 0 dry, "
+                    "1 water and 255 not observed."
                 )
             has_water |= bool((values == WATER).any())
             has_255 |= bool((values == UNOBSERVED).any())
         if has_255 and not has_water and self.header.nodata[0] != UNOBSERVED:
             raise InputError(
-                f"In {self.label}, 255 could be water or not observed. Save water as 1, or set nodata to 255."
+                f"In {self.label}, 255 could be water or not observed. "
+                "Save water as 1, or set nodata to 255."
             )
 
 

@@ -35,7 +35,8 @@ def shared_radiometry(members: Sequence[Source]) -> Radiometry:
     each = [member.radiometry for member in members]
     if other := next((m for m in members if kind_of(m.radiometry) != kind_of(first)), None):
         raise InputError(
-            f"{members[0].label} is {kind_of(first)} and {other.label} is {kind_of(other.radiometry)}, "
+            f"{members[0].label} is {kind_of(first)} and {other.label} is "
+            f"{kind_of(other.radiometry)}, "
             "so they cannot share one stretch. Map them apart."
         )
     count = min(len(radiometry.scalings) for radiometry in each)
@@ -63,7 +64,10 @@ def mosaic_grid(places: Sequence[Place], labels: Sequence[str]) -> Place:
 
 
 class Mosaic:
-    """Where members overlap, the first that observed a pixel gives it. One member is a regridding."""
+    """Where members overlap, the first that observed a pixel gives it.
+
+    One member is a regridding.
+    """
 
     def __init__(self, members: Sequence[Source], label: str, place: Place | None = None) -> None:
         self.members = members

@@ -115,7 +115,7 @@ def stamp(address: Address) -> tuple[int, int, str]:
 
 
 class Unpacked:
-    """The bands of a file that can only be decoded from the top, decoded once into a scratch file."""
+    """Bands that can only be decoded from the top, decoded once into a scratch file."""
 
     def __init__(self, file: Any, bands: Sequence[int]) -> None:
         self.dtype = file.dtypes[bands[0] - 1]
@@ -279,9 +279,11 @@ class FileRaster:
             return stamp(address)
         if stated := remote.version(address):
             return stated
-        with reading(address, True, **remote.gdal_options()):
-            with open_dataset(self.gdal_name(address), SELF_CONTAINED) as file:
-                return content_mark(file)
+        with (
+            reading(address, True, **remote.gdal_options()),
+            open_dataset(self.gdal_name(address), SELF_CONTAINED) as file,
+        ):
+            return content_mark(file)
 
     def close_handles(self) -> None:
         while self.idle:

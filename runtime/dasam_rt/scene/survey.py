@@ -28,7 +28,10 @@ class Rendering:
 
 
 def with_true_offset(scalings: Scalings, sample: np.ndarray) -> Scalings:
-    """Of Sentinel-2. One that is stated stands, unless it would make the ground's reflectance negative."""
+    """Of Sentinel-2.
+
+    One that is stated stands, unless it would make the ground's reflectance negative.
+    """
     if not sample.size or (scalings[0][1] and np.median(in_units(sample, scalings)) > -0.05):
         return scalings
     # With no offset, some band of some ground or water is darker than the offset alone.
@@ -60,7 +63,7 @@ def to_reflectance(
 
 
 def survey(source: Source, options: ReadOptions, like: Rendering | None = None) -> Rendering:
-    """`like` is another date of the same place, whose stretch this shares if their values are alike."""
+    """`like` is another date of the place, whose stretch is shared if their values are alike."""
     radiometry = source.radiometry
     sample = cache(source.sample)
     scalings = radiometry.scalings
@@ -70,7 +73,8 @@ def survey(source: Source, options: ReadOptions, like: Rendering | None = None) 
     if options.stretch:
         if radiometry.reflectance and options.stretch[1] > 10:
             raise InputError(
-                f"{source.label} is reflectance from 0 to 1: give --stretch in those units, such as 0,0.3."
+                f"{source.label} is reflectance from 0 to 1: give --stretch in those units, "
+                "such as 0,0.3."
             )
         stretch = Stretch(*options.stretch, "given")
     elif radiometry.reflectance:

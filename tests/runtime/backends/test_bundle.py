@@ -120,7 +120,8 @@ events = []
 watched = "socket.c", "socket.getaddr", "urllib", "os.fork"
 sys.addaudithook(lambda event, arguments: event.startswith(watched) and events.append(event))
 import dasam_rt
-dasam_rt.Run({str(ROOT / "examples/tiles")!r}, "out", dasam_rt.MapOptions(polygons=True)).execute("openvino")
+options = dasam_rt.MapOptions(polygons=True)
+dasam_rt.Run({str(ROOT / "examples/tiles")!r}, "out", options).execute("openvino")
 print(events, {{"torch", "transformers", "openvino_telemetry"}} & set(sys.modules))
 """
     environment = {name: value for name, value in os.environ.items() if name != "CI"}

@@ -117,13 +117,10 @@ def coarse(water):
     return np.where(water, 6, -6).astype(np.float32)[None, None]
 
 
-@given(st.none() | st.integers(0, 99))
-def test_prompts_lie_on_their_own_class_inside_the_box(seed):
+def test_prompts_lie_on_their_own_class_inside_the_box():
     water = np.zeros((40, 50), bool)
     water[10:30, 5:25] = True
-    (points,), (labels,) = sample_prompts(
-        coarse(water), [] if seed is None else [np.random.default_rng(seed)]
-    )
+    (points,), (labels,) = sample_prompts(coarse(water))
     assert labels.tolist() == [1, 1, 1, 0, 2, 3]
     assert [water[int(y * 40), int(x * 50)] for x, y in points[:4]] == [True, True, True, False]
     np.testing.assert_allclose(points[4:], [[0.1, 0.25], [0.5, 0.75]], atol=0.006)

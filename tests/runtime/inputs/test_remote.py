@@ -92,9 +92,11 @@ def test_an_area_of_interest_fetches_little_more_than_its_tiles(command, server)
 
 def test_only_what_the_user_names_leads_to_the_network(command, server, url):
     Path("in").mkdir()
-    source = f"<SimpleSource><SourceFilename>/vsicurl/{url}</SourceFilename><SourceBand>{{0}}</SourceBand></SimpleSource>"
+    named = f"<SourceFilename>/vsicurl/{url}</SourceFilename>"
+    source = f"<SimpleSource>{named}<SourceBand>{{0}}</SourceBand></SimpleSource>"
     bands = f'<VRTRasterBand dataType="Byte" band="{{0}}">{source}</VRTRasterBand>'
-    vrt = f'<VRTDataset rasterXSize="700" rasterYSize="700">{"".join(map(bands.format, "123"))}</VRTDataset>'
+    three = "".join(map(bands.format, "123"))
+    vrt = f'<VRTDataset rasterXSize="700" rasterYSize="700">{three}</VRTDataset>'
     for name in ("found.vrt", "disguised.tif"):
         Path("in", name).write_text(vrt)
     write("in/plain.tif", picture(WATER))

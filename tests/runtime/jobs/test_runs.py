@@ -178,7 +178,8 @@ def test_a_killed_run_carries_on(command, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="no limit on the size of files")
 def test_a_full_disk_leaves_no_half_written_result(tmp_path):
     write(tmp_path / "a.tif", coast())
-    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); import dasam_rt.cli as c; c.main()"
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)); "
+    limited += "import dasam_rt.cli as c; c.main()"
     run = subprocess.run(
         [sys.executable, "-c", limited, "infer", "a.tif", "--probability"],
         cwd=tmp_path,
@@ -233,9 +234,22 @@ def test_names_stay_text_in_the_summary(command):
 
 @pytest.mark.parametrize(
     "words",
-    ["nowhere", "empty", "tiles --bands 1,2", "tiles --bands r,g,b", "tiles --stretch 9,1", "tiles --stretch 0,nan",
-     "tiles --threshold 1", "tiles --min-area -1", "tiles --backend abacus", "tiles --batch 0", "tiles -o tiles/a.tif"],
-)  # fmt: skip
+    [
+        "nowhere",
+        "empty",
+        "tiles --bands 1,2",
+        "tiles --bands r,g,b",
+        "tiles --stretch 9,1",
+        "tiles --stretch 0,nan",
+        "tiles --threshold 1",
+        "tiles --min-area -1",
+        "tiles --backend abacus",
+        "tiles --batch 0",
+        "tiles -o tiles/a.tif",
+        "tiles --zone-field id",
+        "tiles --aoi absent.gpkg",
+    ],
+)
 def test_wrong_usage_gets_one_line_and_status_2(command, tiles, tmp_path, words):
     (tmp_path / "empty").mkdir()
     status, _, err = command("dasam-rt", "infer", *words.split())
