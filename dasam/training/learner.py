@@ -53,10 +53,7 @@ def float_state(model: nn.Module) -> list[Tensor]:
 
 
 class Learner:
-    def __init__(
-        self, model: DASAM, recipe: Recipe, accelerator: Accelerator, teacher: DASAM | None = None
-    ) -> None:
-        self.teacher = teacher
+    def __init__(self, model: DASAM, recipe: Recipe, accelerator: Accelerator) -> None:
         self.model = model
         self.recipe = recipe
         self.device = accelerator.device

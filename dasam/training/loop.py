@@ -21,7 +21,7 @@ from dasam.training.batches import Batches
 from dasam.training.data.datasets import load_datasets
 from dasam.training.data.examples import marks_in
 from dasam.training.data.sampling import Sampler
-from dasam.training.learner import Learner
+from dasam.training.learner import Learner, float_state
 from dasam.training.losses import everywhere
 from dasam.training.plots import Shown, plot_curves, plot_results
 from dasam.training.replay import ReplayingLearner
@@ -74,14 +74,8 @@ class Trainer:
             nn.SyncBatchNorm.convert_sync_batchnorm(self.model)
         # A large network keeps a GPU busy without graphs, and would pay for them in memory.
         replays = gpu and processes == 1 and not self.recipe.gradient_checkpointing
-        teacher = (
-            load_checkpoint(self.settings.init)
-            if self.settings.init and self.recipe.remember
-            else None
-        )
-        self.learner = (ReplayingLearner if replays else Learner)(
-            self.model, self.recipe, self.accelerator, teacher
-        )
+        learner = ReplayingLearner if replays else Learner
+        self.learner = learner(self.model, self.recipe, self.accelerator)
         self.done = self.run.load_state(self.learner) if self.run.can_resume else 0
         self.before: list[Shown] = []
 
@@ -121,9 +115,20 @@ class Trainer:
             TorchBackend(model.eval(), coarse=coarse_only), self.datasets, self.accelerator
         )
 
+    def candidate(self) -> DASAM:
+        """The model that would be saved now."""
+        trained = self.learner.average
+        if not (self.settings.init and self.recipe.keep_start):
+            return trained
+        blend = load_checkpoint(self.settings.init)
+        blend.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        torch._foreach_lerp_(float_state(blend), float_state(trained), 1 - self.recipe.keep_start)
+        blend.trained_on = trained.trained_on
+        return blend
+
     def check(self, coarse_only: bool = False) -> dict[str, Any]:
         """Validates, and keeps the model if it is the best so far."""
-        model, files = self.learner.average, self.run.files
+        model, files = self.candidate(), self.run.files
         found = self.validation(model, coarse_only)
         row: dict[str, Any] = {"step": self.done, "validation": found.figures}
         if not coarse_only or self.done == len(self.steps):

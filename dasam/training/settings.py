@@ -67,9 +67,9 @@ class Recipe:
     wrong_prompts: Share = 0.2
     freeze_norm: Share = 0  # the share of the steps, at the end, with batch norm as it is in use
     average_steps: Count = 1  # the checkpoint is a running mean of the weights of about so many
-    # In a fine-tuning: the weight of the loss for straying from the starting model on other
-    # imagery.
-    remember: Weight = 0
+    # In a fine-tuning, the starting model's share in the checkpoint's weights. It keeps what that
+    # model knew of other imagery.
+    keep_start: Annotated[float, Field(ge=0, lt=1)] = 0
     gradient_checkpointing: bool = False
     precision: Literal["auto", "fp16", "bf16", "no"] = "auto"
     validations: Count = 8
@@ -124,7 +124,9 @@ RECIPES = {
 }
 EARLIER_FINE_TUNING = {"steps": 500, "rate": 2e-4, "decoder_rate": 5e-5, "warmup_share": 0.1}
 FINE_TUNING = EARLIER_FINE_TUNING | {
-    "steps": 200,
+    "steps": 120,
+    "augment": False,
+    "keep_start": 0.6,
     "wide_share": 0,
     "freeze_norm": 1,
     "validations": 4,

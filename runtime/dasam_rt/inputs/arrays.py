@@ -11,7 +11,7 @@ from dasam_rt.errors import InputError
 from dasam_rt.geo.place import Place
 from dasam_rt.geo.window import Shape, Window
 from dasam_rt.scene.bands import plain
-from dasam_rt.scene.layout import image_layout
+from dasam_rt.scene.layout import LARGEST_REFLECTANCE_SCALE, image_layout
 from dasam_rt.scene.options import ReadOptions
 from dasam_rt.scene.raster import MASK_BAND, Header
 from dasam_rt.scene.source import BandSource
@@ -23,17 +23,18 @@ MOST_BANDS = 16  # of a plain array: any more, and its axes are in another order
 
 
 class ArrayRaster:
-    """`values` is (bands, H, W), in NumPy or Dask."""
+    """`values` is (bands, H, W) and `valid` (H, W), in NumPy or Dask."""
 
-    def __init__(self, header: Header, values: Any, valid: np.ndarray | None = None) -> None:
+    def __init__(self, header: Header, values: Any, valid: Any = None) -> None:
         self.header = replace(header, masked=valid is not None)
         self.values = values
         self.valid = valid
 
     def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
         if bands[0] == MASK_BAND and self.valid is not None:
-            return self.valid[None][(..., *window.slices)]
-        part = self.values[(..., *window.slices)][[band - 1 for band in bands]]
+            part = self.valid[None][(..., *window.slices)]
+        else:
+            part = self.values[(..., *window.slices)][[band - 1 for band in bands]]
         # This may itself run inside a Dask task, where waiting for other tasks could deadlock.
         part = part if isinstance(part, np.ndarray) else part.compute(scheduler="synchronous")
         return np.ascontiguousarray(part)
@@ -148,15 +149,23 @@ class Cube:
         described = self.array.attrs.get("long_name", ())
         if not any(names) and isinstance(described, tuple | list):
             # rioxarray keeps the whole file's names when some bands are selected.
-            numbered = all(isinstance(n, int) and 1 <= n <= len(described) for n in labels)
-            return (
-                [described[n - 1] for n in labels] if numbered else list(described)[: len(labels)]
-            )
+            has_labels = self.array.dims[-3] in self.array.coords
+            if has_labels and all(isinstance(n, int) and 1 <= n <= len(described) for n in labels):
+                return [described[number - 1] for number in labels]
+            return list(described) if len(described) == len(labels) else names
         # It calls the variables of a Dataset band_1, band_2 and so on.
         return [
             attributes.get("long_name", name) if name.startswith("band_") else name
             for name, attributes in zip(names, self.band_attributes, strict=True)
         ]
+
+    @property
+    def is_masked_bytes(self) -> bool:
+        """When rioxarray masks 8 bits, it makes them floats with NaN for what is missing."""
+        encoding = self.array.encoding
+        unscaled = (encoding.get("scale_factor", 1), encoding.get("add_offset", 0)) == (1, 0)
+        was_bytes = encoding.get("rasterio_dtype") == "uint8"
+        return was_bytes and unscaled and self.array.dtype.kind == "f"
 
     @property
     def header(self) -> Header:
@@ -167,8 +176,9 @@ class Cube:
                 next((a[key] for key in keys if key in a), default) for a in self.band_attributes
             )
 
+        dtype = np.dtype(np.uint8) if self.is_masked_bytes else array.dtype
         return replace(
-            plain_header(self.place, array.shape[-3], array.dtype),
+            plain_header(self.place, array.shape[-3], dtype),
             names=tuple(str(name or "") for name in self.band_names),
             scales=each_band("scale_factor", default=1.0),
             offsets=each_band("add_offset", default=0.0),
@@ -187,13 +197,22 @@ class Cube:
                 raise InputError(
                     f"`valid` has shape {valid.shape}, but the image has {header.place.shape}."
                 )
-        raster = ArrayRaster(header, self.array.data[index], valid)
+        values = self.array.data[index]
+        if self.is_masked_bytes:
+            missing = np.isnan(values)
+            observed = ~missing[:3].all(axis=0)
+            valid = observed if valid is None else observed & valid
+            nodata = self.array.encoding.get("_FillValue") or 0
+            values = np.where(missing, nodata, values).astype(np.uint8)
+        raster = ArrayRaster(header, values, valid)
         file_name = str(self.array.encoding.get("source", "")).rpartition("/")[2]
         from_sentinel2 = any(plain(name) == "scl" for name in header.names)
+        context = file_name + " sentinel2" * from_sentinel2
+        # A small scale that xarray has already applied still tells that this is reflectance.
+        applied = 0 < self.array.encoding.get("scale_factor", 1) <= LARGEST_REFLECTANCE_SCALE
+        stated = (1.0, 0.0) if applied else None
         return BandSource(
-            image_layout(
-                raster, "the DataArray", options, file_name + " sentinel2" * from_sentinel2
-            )
+            image_layout(raster, "the DataArray", options, context, stated=lambda number: stated)
         )
 
     def result(self, values: Any, nodata: float, name: str) -> Any:

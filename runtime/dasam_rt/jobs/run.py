@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dasam_rt.backends.base import Backend
 from dasam_rt.bundle import Bundle
@@ -28,9 +28,6 @@ from dasam_rt.jobs.task import Task, named_apart, opening_threads
 from dasam_rt.outputs.frames import read_polygons, read_table
 from dasam_rt.outputs.result import Result
 from dasam_rt.threads import in_order
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("dasam")
 

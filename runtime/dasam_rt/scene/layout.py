@@ -15,6 +15,7 @@ from dasam_rt.scene.raster import Raster
 Scaling = tuple[float, float]  # scale and offset
 Hides = Callable[[np.ndarray], np.ndarray]
 LANDSAT_SURFACE = (2.75e-5, -0.2)  # Collection 2, level 2
+LARGEST_REFLECTANCE_SCALE = 1e-3
 
 
 def any_bit(*bits: int) -> Hides:
@@ -92,7 +93,8 @@ def radiometry_of(
     scalings = stated or [
         (header.scales[index], header.offsets[index]) for header, index in headers
     ]
-    reflectance = bool(stated) or (dtype != "uint8" and all(0 < s <= 1e-3 for s, _ in scalings[:3]))
+    small_scales = all(0 < scale <= LARGEST_REFLECTANCE_SCALE for scale, _ in scalings[:3])
+    reflectance = bool(stated) or (dtype != "uint8" and small_scales)
     unscaled = not reflectance and dtype != "uint8" and scalings[0] == (1, 0)
     return Radiometry(
         dtype.name,

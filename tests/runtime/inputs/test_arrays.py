@@ -53,7 +53,8 @@ def test_a_data_array_in_any_order_gives_the_commands_mask_on_its_grid(
     "opening", [{"masked": True}, {"mask_and_scale": True}, {"band_as_variable": True}]
 )
 def test_however_rioxarray_opens_it(segmenter, path, expected, opening):
-    assert np.mean(segmenter.segment(rioxarray.open_rasterio(path, **opening)) == expected) > 0.999
+    mask = segmenter.segment(rioxarray.open_rasterio(path, **opening))
+    np.testing.assert_array_equal(mask, expected)
 
 
 def test_a_lazy_array_stays_lazy(segmenter, path, expected, monkeypatch):
@@ -107,3 +108,21 @@ def test_polygons_and_tables_come_as_frames(path, tmp_path):
     assert run.polygons().area_m2.sum() == pytest.approx(result.water_m2)
     assert run.summary().water_m2[0] == result.water_m2
     assert run.zone_table().zone[0] == "=all" and run.zone_table().crs == UTM["crs"]
+
+
+@pytest.mark.parametrize("opening", [{}, {"chunks": {}}, {"masked": True}])
+@pytest.mark.parametrize("names", [None, ["red", "green", "blue"]])
+def test_bands_need_no_names(segmenter, tmp_path, names, opening):
+    path = write(tmp_path / "a.tif", picture(pond()), edit={"descriptions": names} if names else {})
+    array = rioxarray.open_rasterio(path, **opening)
+    np.testing.assert_array_equal(segmenter.segment(array), pond())
+    np.testing.assert_array_equal(segmenter.segment(array.drop_vars("band")), pond())
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+def test_four_bands_of_8_bits_that_rioxarray_has_masked(segmenter, tmp_path, chunks):
+    alpha = np.full((1, *pond().shape), 255, np.uint8)
+    alpha[:, :7] = 0
+    path = write(tmp_path / "a.tif", np.concatenate([picture(pond()), alpha]))
+    array = rioxarray.open_rasterio(path, masked=True, chunks=chunks)
+    np.testing.assert_array_equal(segmenter.segment(array), np.where(alpha[0], pond(), 255))
