@@ -108,10 +108,8 @@ class Run:
 
     def continues_the_last_version(self, folder: Path, settings: Settings) -> bool:
         """Whether `folder` is what 0.3.0 made of this command, and none of its data is newer."""
-        if (
-            not is_of_the_last_version(folder)
-            or settings_in(folder) != settings.as_the_last_version
-        ):
+        earlier = settings_in(folder) if is_of_the_last_version(folder) else None
+        if not (earlier and settings.is_same_command(earlier)):
             return False
         examples = (
             piece.example for dataset in self.datasets for piece in (*dataset.train, *dataset.val)

@@ -89,20 +89,17 @@ class Settings:
     data: DataSettings
     init: str | None = None
 
-    @property
-    def as_the_last_version(self) -> "Settings":
-        """What 0.3.0 made of the same command: its defaults, where today's are in force."""
-        today = asdict(RECIPES[self.model.preset]) | (FINE_TUNING if self.init else {})
-        then = (
-            asdict(RECIPES[self.model.preset])
-            | (EARLIER_FINE_TUNING if self.init else {})
-            | {"precision": "fp16"}
+    def is_same_command(self, earlier: "Settings") -> bool:
+        """Whether 0.3.0, with its own defaults, could have made `earlier` of this command."""
+        preset = asdict(RECIPES[self.model.preset])
+        today = preset | (FINE_TUNING if self.init else {})
+        then = preset | (EARLIER_FINE_TUNING if self.init else {}) | {"precision": "fp16"}
+        stored = asdict(earlier.train)
+        same_recipe = all(
+            value == stored[name] or (value == today[name] and stored[name] == then[name])
+            for name, value in asdict(self.train).items()
         )
-        values = asdict(self.train)
-        recipe = {
-            name: then[name] if value == today[name] else value for name, value in values.items()
-        }
-        return replace(self, train=validated(Recipe, recipe))
+        return same_recipe and earlier == replace(self, train=earlier.train)
 
 
 RECIPES = {

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -101,6 +102,36 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(trainer, monkeyp
     resumed = trainer()
     assert [row["step"] for row in resumed.train()] == [3, 4]
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
+
+
+def test_a_fine_tuning_saves_a_blend_with_its_start(labelled):
+    recipe = QUICK | {"keep_start": 0.75}
+    run = loop.Trainer(resolve(init="default", train=recipe, data={"folders": [str(labelled)]}))
+    list(run.train())
+    start, trained = load_checkpoint("default").state_dict(), run.model.state_dict()
+    blend = run.candidate().state_dict()
+    moved = [name for name in start if not torch.equal(start[name], trained[name])]
+    assert len(moved) > 100
+    for name in moved:
+        torch.testing.assert_close(blend[name], 0.75 * start[name] + 0.25 * trained[name])
+
+
+def test_a_run_of_0_3_0_carries_on_with_its_own_defaults(labelled, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    given = {"init": "default", "data": {"folders": [str(labelled)]}}
+    flags = QUICK | {"validations": 4}  # which is today's default, and was not then
+    defaults_then = {"augment": True, "keep_start": 0, "wide_share": 0.2, "freeze_norm": 0}
+    earlier = loop.Trainer(resolve(train=defaults_then | flags, **given), Path("runs/compact-1"))
+    list(islice(earlier.train(), 3))
+    stored = json.loads(Path("runs/compact-1/settings.json").read_text())
+    del stored["train"]["odds"], stored["train"]["keep_start"]
+    Path("runs/compact-1/settings.json").write_text(json.dumps(stored))
+    shutil.rmtree("runs/compact-1/.dasam")
+
+    resumed = loop.Trainer(resolve(train=flags, **given))
+    assert (resumed.run.folder.name, resumed.done) == ("compact-1", 2)
+    assert resumed.recipe == earlier.recipe
+    assert [row["step"] for row in resumed.train()] == [3, 4]
 
 
 def test_training_learns_the_ponds(trainer):

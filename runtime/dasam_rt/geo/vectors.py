@@ -1,6 +1,7 @@
 """Polygons from the user's vector files: areas of interest, zones and labels."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,10 +75,15 @@ class Features:
             polygons = polygonal(shapely.from_wkb(geometry, on_invalid="fix"))
             kept = ~shapely.is_empty(polygons)
             fields = {key: column[kept] for key, column in zip(meta["fields"], values, strict=True)}
+            if kept.any() and not kept.all():
+                logging.getLogger("dasam").warning(
+                    f"Left out of {path}: {np.count_nonzero(~kept):,} of {len(kept):,} features, "
+                    f"from number {np.argmin(kept) + 1}. They are points, lines, empty or damaged."
+                )
             if kept.any():
                 found.append(cls(path, meta["crs"], polygons[kept], fields))
         if not found:
-            raise InputError(f"{path} holds no polygons. Points and lines enclose no ground.")
+            raise InputError(f"{path} holds no polygons: only points, lines or damaged outlines.")
         if len(found) > 1:
             raise InputError(
                 f"{path} has several layers of polygons ({', '.join(drawn)}). Save one."

@@ -1,5 +1,6 @@
 """Mosaics, areas of interest and zones."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from rasterio.warp import calculate_default_transform, reproject
 
 from dasam_rt import MapOptions, Run
+from dasam_rt.outputs.zones import Zones
 from rasters import (
     PIXEL_M2,
     UTM,
@@ -151,3 +153,12 @@ def test_zones_are_named_by_any_field_and_stay_text(command, blue):
         assert table("water/zones.csv")[0]["zone"] == name
     refused = command("dasam-rt", "infer", "a.tif", "--zones", "zones.gpkg", "--zone-field", "id")
     assert refused.status == 2 and "only: name, code" in refused.err
+
+
+def test_a_zone_that_is_left_out_is_named(tmp_path, caplog):
+    path = write_vector(tmp_path / "zones.geojson", [box(0, 0, 9, 9)] * 3, name=["a", "b", "c"])
+    stored = json.loads(path.read_text())
+    stored["features"][1]["geometry"]["coordinates"][0][0][0] = "n/a"
+    path.write_text(json.dumps(stored))
+    assert Zones.read(path, None).names == ["a", "c"]
+    assert "1 of 3 features, from number 2" in caplog.text
