@@ -14,7 +14,7 @@ from dasam_rt.scene.stretch import scaled
 
 ZERO, STEPS = 128, 6  # evidence travels as a byte: this for none, and so many steps a logit
 BRIGHTNESS_STEPS = 500  # and near infrared as a byte, with so many steps for a reflectance of 1
-MODEL_RANGE = (-6.0, 12.0)  # sure as the model may be of land, a flood can outvote it
+MODEL_RANGE = (-4.5, 12.0)  # sure as the model may be of land, a flood can outvote it
 SHORE = np.ones((3, 3), np.uint8)
 
 
@@ -25,10 +25,12 @@ def contrast(first: np.ndarray, second: np.ndarray, noise: float) -> np.ndarray:
 
 def from_reflectance(bands: list[np.ndarray]) -> np.ndarray:
     red, green, blue, near, *shortwave = bands
-    # Red counts beside green: it is high in a muddy flood, and low in a forest under haze or shade.
-    visible = (red + green) / 2
-    infrared = 0.7 * near + 0.3 * shortwave[0] if shortwave else near
-    darker = 70 * (contrast(visible, infrared, 0.02) + 0.06)
+    # Haze is blue, and lifts only the visible: under it, a forest in shade would pass for water.
+    haze = np.maximum(blue - red, 0)
+    # Red counts beside green: it is high in a muddy flood, and low in a forest.
+    visible = (red + green - haze) / 2
+    infrared = (2 * near + shortwave[0]) / 3 if shortwave else near
+    darker = 70 * (contrast(visible, infrared, 0.02) + 0.08)
     # Peat water is black in every band. So is deep shade, so the model keeps its say.
     black = np.minimum(300 * (0.05 - (np.maximum(near, shortwave[0]) if shortwave else near)), 4)
     # Snow, cloud and roofs can pass the first test, but are bright. So is glint: the model decides.

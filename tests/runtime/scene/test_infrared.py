@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from dasam_rt import MapOptions, ReadOptions, Segmenter, open_scene
+from dasam_rt.scene.infrared import Infrared, joined
 from rasters import BlueIsWater, band, coast, map_blue, pond, table, write
 
 NAMES = ["red", "green", "blue", "nir", "swir16"]
@@ -32,6 +33,14 @@ def test_reflectance_corrects_the_model(tmp_path, kind, count):
     (result,) = map_blue(scene(tmp_path / "a.tif", spectrum, count), tmp_path / "out", options)
     np.testing.assert_array_equal(band(tmp_path / "out/a_water.tif"), pond() * expected)
     assert result.infrared == f"near{' and shortwave' * (count == 5)}, as reflectance"
+
+
+def test_haze_does_not_turn_a_shaded_forest_into_water_nor_hide_the_sea():
+    forest, sea = (0.069, 0.095, 0.122, 0.092, 0.029), (0.06, 0.085, 0.12, 0.045, 0.025)
+    spectra = np.array([forest, forest, forest, sea], np.float32).T[:, None]
+    coded = Infrared(((1, 0),) * 5).code(spectra)
+    sure_of_land = np.full((1, 4), -20, np.float32)
+    assert (joined(sure_of_land, coded) > 0).tolist() == [[False, False, False, True]]
 
 
 def test_it_can_be_turned_off_or_named_by_number(command, blue):
