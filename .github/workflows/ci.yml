@@ -36,5 +36,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install ".[onnxruntime]" pytest hypothesis
+      - run: pip install ".[onnxruntime]" pytest hypothesis psutil scipy
       - run: pytest tests/runtime

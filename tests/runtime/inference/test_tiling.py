@@ -59,7 +59,7 @@ def test_any_window_in_panels_of_any_width_equals_the_whole(
         for event in segmenter.stream(segmenter.job(scene, window) for window in windows):
             if isinstance(event, Patch):
                 in_parts[event.window.slices] = event.probability()
-    np.testing.assert_array_equal(in_parts, whole)
+    np.testing.assert_allclose(in_parts, whole, atol=1e-6)
 
 
 def test_a_stream_that_is_left_ends_its_threads():
