@@ -123,7 +123,7 @@ EARLIER_FINE_TUNING = {"steps": 500, "rate": 2e-4, "decoder_rate": 5e-5, "warmup
 FINE_TUNING = EARLIER_FINE_TUNING | {
     "steps": 120,
     "augment": False,
-    "keep_start": 0.6,
+    "keep_start": 0.65,
     "wide_share": 0,
     "freeze_norm": 1,
     "validations": 4,
