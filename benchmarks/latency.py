@@ -72,11 +72,7 @@ def measure(model: Path | str, name: str, seconds: float, least: int) -> dict[st
     for index, stage in enumerate(STAGES):
         samples[stage] = repeat(partial(backend.run_stage, index, tensors), seconds / 4, 1)
     backend.close()
-    return (
-        row
-        | {"tile": grid.tile, "tiles": len(grid), "streams": getattr(backend, "streams", 1)}
-        | samples
-    )
+    return row | {"tile": grid.tile, "tiles": len(grid)} | samples
 
 
 def chart(rows: list[dict[str, Any]], path: Path) -> None:
@@ -147,31 +143,6 @@ def report(rows: list[dict[str, Any]]) -> None:
         print(f"{row['backend']}: {speed_up(row, BASELINE)} {BASELINE}.")
 
 
-def report_shares(rows: list[dict[str, Any]], checkpoints: dict[str, Path | str]) -> None:
-    """A stage that is timed alone has one stream, and so that share of the cores."""
-    from arithmetic import peak_flops, stage_flops
-
-    peak, lines = peak_flops(), []
-    for row in rows:
-        flops = stage_flops(checkpoints[row["preset"]], row["tile"])
-        shares = {
-            stage: flops[stage] / row[stage]["median"] / (peak / row["streams"]) for stage in STAGES
-        }
-        row["share_of_peak"] = shares
-        lines.append(
-            [
-                row["preset"],
-                row["backend"],
-                *(f"{flops[s] / 1e9:.1f}, {shares[s]:.0%}" for s in STAGES),
-            ]
-        )
-    show(
-        f"GFLOP a tile, and the share of the {peak / 1e9:.0f} GFLOPS measured",
-        ["preset", "backend", *STAGES],
-        lines,
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -207,8 +178,6 @@ def main() -> None:
                 {"preset": preset, **row, "meets_paper": row["total"]["median"] <= PAPER_SECONDS}
             )
     report(rows)
-    if not gpu_present():
-        report_shares(rows, checkpoints)
     save_json(options.json, rows)
     if options.chart:
         chart(rows, options.chart)

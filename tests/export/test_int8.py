@@ -1,6 +1,9 @@
 """INT8, and the runtime's choice among precisions."""
 
 import logging
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +18,7 @@ from dasam_rt.backends import trial
 from dasam_rt.backends.openvino import OpenVINOBackend, ov
 from dasam_rt.bundle import Bundle
 from dasam_rt.stages import ENCODER
-from rasters import coast, iou
+from rasters import ROOT, coast, iou, table
 
 RGB = np.moveaxis(coast(), 0, -1)
 
@@ -82,3 +85,25 @@ def test_it_needs_enough_tiles_and_water(command):
         Image.fromarray(RGB[:140, :140]).save(Path("tiles", name))
         status, _, err = command("dasam", "export", "--int8", "--tiles", "tiles")
         assert status == 1 and cause in err and not Path("bundle").exists()
+
+
+def test_a_precision_that_cannot_compile_is_passed_over(tmp_path, monkeypatch):
+    class WithoutKernels(OpenVINOBackend):
+        def compile(self, index, shape):
+            if self.precision != "fp32":
+                raise RuntimeError("Supported primitive descriptors list is empty")
+            return super().compile(index, shape)
+
+    def open_in(precision):
+        return WithoutKernels(bundle, precision=precision)
+
+    bundle = Bundle.open()
+    assert trial.best_precision(bundle, ["fp32", "int8"], open_in, tmp_path / "kept") == "fp32"
+
+
+def test_a_processor_that_is_held_to_avx2_maps_the_sample(tmp_path):
+    words = [sys.executable, "-m", "dasam_rt", "infer", ROOT / "examples/tiles", "-o", tmp_path]
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    run = subprocess.run(words, env=limited, capture_output=True, text=True, check=True)
+    assert "bf16" not in run.stderr
+    assert float(table(tmp_path / "summary.csv")[0]["water_m2"]) == pytest.approx(15e6, rel=0.03)

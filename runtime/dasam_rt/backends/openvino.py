@@ -23,6 +23,7 @@ from dasam_rt.files import atomic, cache_folder, trim_cache
 from dasam_rt.stages import ENCODER, Shapes, Tensors, shapes_for
 
 REWRITES = 1  # counts changes to `rewrites.py`, which compiled models in the cache do not have
+WITH_BF16 = ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10")  # in the names of oneDNN's limits
 
 
 def checksum(data: memoryview) -> bytes:
@@ -81,6 +82,9 @@ class OpenVINOBackend(CpuBackend):
     def precisions(self) -> list[str]:
         """Those that this processor and this bundle have, the most exact first."""
         has_bf16 = "BF16" in self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        # OpenVINO lists what the processor has, even where oneDNN may not use it.
+        limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() or "ALL"
+        has_bf16 = has_bf16 and any(name in limit for name in WITH_BF16)
         has_int8 = "int8" in self.bundle.manifest.graphs
         return ["fp32", *["bf16"] * has_bf16, *["int8+bf16" if has_bf16 else "int8"] * has_int8]
 

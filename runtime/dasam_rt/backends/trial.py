@@ -23,8 +23,6 @@ LEAST_AGREEMENT = 0.997  # of the reference tile's pixels, on which side of the 
 def encoder_seconds(backends: list[Backend], reference: Tensors) -> list[float]:
     """Each in turn, so that whatever else the machine does slows them alike."""
     times: list[list[float]] = [[] for _ in backends]
-    for backend in backends:
-        backend.run_stage(ENCODER, reference)
     while sum(times[0]) < TRIAL_SECONDS:
         for backend, taken in zip(backends, times, strict=True):
             started = time.perf_counter()
@@ -45,6 +43,15 @@ def is_accurate(backend: Backend, bundle: Bundle, reference: Tensors) -> bool:
     )
 
 
+def can_run(backend: Backend, reference: Tensors) -> bool:
+    """A processor may have a precision, and yet OpenVINO no kernel in it for some operation."""
+    try:
+        backend.tensors(reference["pixels"])
+    except RuntimeError:
+        return False
+    return True
+
+
 def best_precision(
     bundle: Bundle, precisions: list[str], open_in: Callable[[str], Backend], kept: Path
 ) -> str:
@@ -58,16 +65,18 @@ def best_precision(
         if (earlier := kept.read_bytes().decode(errors="replace")) in precisions:
             return earlier
     reference = bundle.reference()
-    backends = [open_in(precision) for precision in precisions]
+    exact, *lower = (open_in(precision) for precision in precisions)
+    exact.run_stage(ENCODER, reference)  # so that none is timed while it compiles
+    backends = [exact, *(backend for backend in lower if can_run(backend, reference))]
     seconds = encoder_seconds(backends, reference)
     best = 0
     for index, backend in enumerate(backends[1:], 1):
         if seconds[best] >= LEAST_GAIN * seconds[index] and is_accurate(backend, bundle, reference):
             best = index
+    chosen = backends[best].precision
     log.info(
-        f"Of {', '.join(precisions)}, "
-        f"the quickest that is accurate on this processor is {precisions[best]}."
+        f"Of {', '.join(precisions)}, the quickest that is accurate on this processor is {chosen}."
     )
     with suppress(OSError):
-        write_text(kept, precisions[best])
-    return precisions[best]
+        write_text(kept, chosen)
+    return chosen

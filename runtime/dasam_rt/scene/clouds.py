@@ -20,6 +20,7 @@ from dasam_rt.scene.regions import SIDE, glance
 NETWORK = Path(__file__).with_name("clouds.onnx")
 STRIDE = 8  # pixels a side of the cells that the network judges
 CORE, FRINGE = 200, 128  # the darkest band of a cloud's thick middle, and of its thinnest part
+TINT = 20  # the most by which its bands differ there; bright soil and sand are yellower
 # Glanced pixels across: a region is looked into if it has the first, and each cloud has the second.
 LARGE, SMALL = 3, 2
 CLOUDY_SHARE, CLOUDY_BIAS = 0.01, 2.0  # where some is surely cloud, more of what is white will be
@@ -28,17 +29,15 @@ NEIGHBOURS = np.ones((3, 3), np.uint8)
 idle: list[Any] = []  # a network serves one thread at a time
 
 
-def darkest(rgb: np.ndarray) -> np.ndarray:
-    return np.minimum(np.minimum(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
-
-
 def cores(pixels: Pixels, window: Window, across: int) -> np.ndarray | None:
     """Solid white, at a glance. None if there is none."""
     square = np.ones((across, across), np.uint8)
     bright = (glance(pixels.rgb[..., 2], window) >= CORE).view(np.uint8)
     if not bright.size or not cv2.erode(bright, square, borderValue=0).any():
         return None
-    white = (darkest(glance(pixels.rgb, window)) >= CORE) & glance(pixels.valid, window)
+    bands = cv2.split(np.ascontiguousarray(glance(pixels.rgb, window)))
+    dark, light = reduce(cv2.min, bands), reduce(cv2.max, bands)
+    white = (dark >= CORE) & (light - dark <= TINT) & glance(pixels.valid, window)
     solid = cv2.erode(white.view(np.uint8), square, borderValue=0)
     return solid if solid.any() else None
 
