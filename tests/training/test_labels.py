@@ -134,3 +134,14 @@ def test_evaluate_scores_infrared_as_infer_does_with_ndwi_beside_it(command, blu
     assert scores["pooled"]["iou"]["value"] == scores["ndwi"]["iou"]["value"] == 1
     assert command(*words, "--no-infrared").status == 0
     assert float(table("scores/images.csv")[0]["iou"]) == 0
+
+
+def test_the_water_that_is_held_out_lies_in_several_places():
+    write("wide.tif", picture(np.zeros((512, 512), bool)))
+    corners = [(20 + 48 * step, 20 + 37 * step) for step in range(10)]
+    ponds = [box(x, y, x + 36, y + 36) for x, y in corners]
+    classes = {"class": ["water"] * 10 + ["dry"]}
+    write_vector("a.gpkg", [*ponds, box(0, 0, 512, 512)], **classes)
+    (dataset,) = load_datasets(DataSettings(images="wide.tif", labels="a.gpkg"))
+    held = dataset.val[0].read()[1] == 1
+    assert sum(held[y : y + 36, x : x + 36].any() for x, y in corners) >= 4

@@ -13,7 +13,7 @@ from dasam.training.settings import DataSettings
 from dasam_rt.errors import InputError, UsageError
 from dasam_rt.scene.options import ReadOptions
 
-BLOCKS = 36  # about as many squares as the labelled ground is cut into
+BLOCKS = 36  # the least squares that each class of the labelled ground is cut into
 SMALLEST_BLOCK = 16
 BLOCK_SHARE = 0.2  # held out, at least: a tenth of a few polygons would say too little
 TRIES = 300
@@ -87,9 +87,17 @@ def block_counts(pieces: list[Piece], side: int) -> dict[tuple[Example, int, int
 
 
 def block_side(pieces: list[Piece]) -> int:
-    """So that about BLOCKS squares have labels, however far apart those are."""
+    """So that each class lies in many squares, however far apart those are.
+
+    With few, all the water that is held out could be one odd patch, and hide any gain.
+    """
+
+    def blocks_of_the_rarer(side: int) -> int:
+        by_class = np.count_nonzero(list(block_counts(pieces, side).values()), axis=0)
+        return int(by_class[by_class > 0].min())
+
     side = max(SMALLEST_BLOCK, round(math.sqrt(sum(piece.area for piece in pieces) / BLOCKS)))
-    while side > SMALLEST_BLOCK and len(block_counts(pieces, side)) < BLOCKS // 2:
+    while side > SMALLEST_BLOCK and blocks_of_the_rarer(side) < BLOCKS:
         side = max(SMALLEST_BLOCK, side * 2 // 3)
     return side
 
