@@ -26,7 +26,8 @@ from harness import bundle_of, save_json, show
 
 AS_READ = ReadOptions(cloud_mask=False)
 LEAST_AGREEMENT = 0.9999  # for FP32
-MOST_IOU_LOSS = 0.003  # for any other precision
+MOST_IOU_CHANGE = 0.002  # for FP16
+MOST_IOU_LOSS = 0.003  # for bf16 and INT8
 
 
 @dataclass
@@ -92,11 +93,12 @@ def main() -> None:
     rows = []
     for backend, found in differences.items():
         agreement, change = found.same / found.pixels, found.counts.iou - pooled.iou
-        passed = (
-            agreement >= LEAST_AGREEMENT
-            if backend.precision == "fp32"
-            else change >= -MOST_IOU_LOSS
-        )
+        if backend.precision == "fp32":
+            passed = agreement >= LEAST_AGREEMENT
+        elif backend.precision == "fp16":
+            passed = abs(change) <= MOST_IOU_CHANGE
+        else:
+            passed = change >= -MOST_IOU_LOSS
         errors = {"largest_error": found.largest, "mean_error": found.total / found.pixels}
         rows.append(
             {

@@ -17,8 +17,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.prompts = PromptEncoder(config)
         # Output tokens: SAM 2's object score, the IoU token, four mask tokens. They attend to each
-        # other,
-        # so all stay although only the first mask token is read.
+        # other, so all stay although only the first mask token is read.
         self.tokens = nn.Parameter(torch.zeros(6 if config.compact else 5, 256))
         self.mask_token = len(self.tokens) - 4
         self.transformer = SamTwoWayTransformer(

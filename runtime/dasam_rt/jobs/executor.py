@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from dasam_rt.backends.base import Backend
 from dasam_rt.bundle import Bundle
@@ -12,9 +12,6 @@ from dasam_rt.jobs.mapping import Events, Progress, map_scenes, planned
 from dasam_rt.jobs.plan import Plan
 from dasam_rt.jobs.task import Task
 from dasam_rt.outputs.result import Result
-
-if TYPE_CHECKING:
-    pass
 
 OnProgress = Callable[[float], object]
 log = logging.getLogger("dasam")
